@@ -65,6 +65,15 @@ class Processor(Hashable, Protocol):
     def is_syscall_entry(self, registers: Registers) -> bool:
         """Whether a thread in a system-call stop is at the call's start."""
 
+    def stopped_call(
+        self, registers: Registers, number: ReadNumber
+    ) -> tuple[int, tuple[int, ...], bool] | None:
+        """The system call in which PTRACE_INTERRUPT found a thread: its number and six arguments, and
+        whether the stop broke it off, as opposed to finding it finished.
+
+        None outside of one, and for a finished call whose result has replaced an argument.
+        """
+
     # glibc's thread descriptor, whose address is the thread's pthread_t.
     thread_descriptor_alignment: int
 

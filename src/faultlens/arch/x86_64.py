@@ -50,6 +50,9 @@ _SYSCALLS = {
     452: "fchmodat2", 463: "setxattrat", 466: "removexattrat", 469: "file_setattr",
 }  # fmt: skip
 
+# EINTR, and the kernel's own codes for a call that it will restart.
+_BROKEN_OFF = (errno.EINTR, 512, 513, 514, 516)
+
 _THREAD_ID_OFFSET = 720
 
 # `lea reg, [rip + displacement]`
@@ -103,6 +106,14 @@ class _X86_64:
 
     def is_syscall_entry(self, registers: Registers) -> bool:
         return registers["rax"] == (1 << 64) - errno.ENOSYS
+
+    def stopped_call(
+        self, registers: Registers, number: ReadNumber
+    ) -> tuple[int, tuple[int, ...], bool] | None:
+        if registers["orig_rax"] >> 31:
+            return None
+        arguments = tuple(registers[name] for name in self.syscall_arguments)
+        return registers["orig_rax"], arguments, (1 << 64) - registers["rax"] in _BROKEN_OFF
 
     def pthread_of(self, registers: Registers) -> int | None:
         return registers.get("fs_base")

@@ -124,8 +124,9 @@ class WaitReader:
     def gil_wait_at(self, registers: dict[str, int]) -> Wait | None:
         """On a busy machine a GIL waiter that has woken waits long for a processor, and looks busy."""
         processor = self._image.processor
-        in_futex = processor.syscall_names.get(registers[processor.syscall_number]) == "futex"
-        arguments = [registers[name] for name in processor.syscall_arguments]
+        if not (call := processor.stopped_call(registers, self._image.memory.number)):
+            return None
+        in_futex, arguments = processor.syscall_names.get(call[0]) == "futex", call[1]
         if in_futex and arguments[0] in self._gil and arguments[1] & 0x7F != _FUTEX_WAKE:
             return self._futex(arguments, registers[processor.sp])
         return None
