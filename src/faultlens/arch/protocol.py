@@ -33,17 +33,28 @@ class Processor(Hashable, Protocol):
     dwarf_registers: tuple[str, ...]
     """In the order of their DWARF numbers, including `pc` and `sp`."""
     dwarf_fp: int
-    return_address_mask: int
-    """The bits of a saved return address that are address, and not a signature."""
+    dwarf_link: int | None
+    """The register in which a call leaves its return address, if it is not pushed."""
+    signs_return_addresses: bool
+    """Whether a saved one may hold a signature, in the bits that the process's addresses do not use."""
+    signal_trampoline: bytes | None
+    """The code that a handler returns to, where it has no unwind table."""
+    saved_registers_offset: int
+    """From the stack pointer in that code to `dwarf_registers`, as they were when the signal came."""
 
     def caller_at_entry(self, sp: int, dwarf: Sequence[int | None], word: ReadWord) -> tuple[int | None, int]:
         """The return address and the caller's stack pointer, right after a call instruction."""
 
-    def callers_at_slot(self, slot: int, fp: int | None, word: ReadWord) -> Iterator[tuple[int, int | None]]:
-        """Possible stack and frame pointers of a caller whose return address was found at `slot`."""
+    def callers_at_slot(
+        self, slot: int, fp: int | None, word: ReadWord, saves_fp_at: int | None
+    ) -> Iterator[tuple[int, int | None]]:
+        """Possible stack and frame pointers of a caller whose return address was found at `slot`.
+
+        `saves_fp_at` is how far above its stack pointer that caller saves a frame pointer.
+        """
 
     def read_signal_context(self, words: Sequence[int]) -> tuple[Registers, tuple[int, ...], int | None]:
-        """From a ucontext_t: the registers, the signals that its trap can raise, and the fault's address."""
+        """From a signal frame: the registers, the signals that its trap can raise, and the address."""
 
     # System calls.
     syscall_names: Mapping[int, str]
@@ -55,6 +66,10 @@ class Processor(Hashable, Protocol):
     """The register that names the call in progress. It is -1 outside of one."""
     syscall_arguments: tuple[str, ...]
     syscall_result: str
+    syscall_stop_marker: str | None
+    """A register that the kernel overwrites for the length of a system-call stop."""
+    leaves_call_before_stop: bool
+    """Whether the kernel has settled a broken-off call, to fail or restart, before the tracer sees it."""
     audit_architecture: int
     """How a seccomp filter knows this processor's calls."""
     first_foreign_syscall: int
@@ -77,13 +92,15 @@ class Processor(Hashable, Protocol):
     # glibc's thread descriptor, whose address is the thread's pthread_t.
     thread_descriptor_alignment: int
 
-    def pthread_of(self, registers: Registers) -> int | None: ...
+    def pthread_of(self, registers: Registers, known: Mapping[int, object]) -> int | None:
+        """The one among the keys of `known` that is this thread's."""
 
     def thread_id(self, pthread: int, number: ReadNumber) -> int | None:
         """The kernel's id of a thread. None if `pthread` is no descriptor."""
 
     # Machine code. `before` is the bytes that end at a return address.
     longest_instruction: int
+    """Or the longest run of them that is read as one, such as a linker's stub."""
     longest_call: int
 
     def direct_call_target(self, before: bytes, return_address: int) -> int | None: ...
@@ -110,8 +127,11 @@ class Processor(Hashable, Protocol):
     def writes_memory(self, instruction: str) -> bool | None:
         """None when it both reads and writes, at different addresses, or does neither."""
 
-    def is_virtual_call(self, instruction: str) -> bool:
-        """Whether it calls through an object's table of methods."""
+    def is_virtual_call(self, instruction: str, code: bytes) -> bool:
+        """Whether it reads an object's table of methods for a call. `code` starts with it."""
+
+    def is_bad_return(self, instruction: str, registers: Registers, address: int | None) -> bool:
+        """Whether a fault, at this `address`, came of returning to an overwritten address."""
 
     def is_integer_division(self, instruction: str) -> bool: ...
 

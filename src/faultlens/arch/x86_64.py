@@ -75,12 +75,17 @@ class _X86_64:
 
     dwarf_registers: tuple[str, ...] = _DWARF_REGISTERS
     dwarf_fp = 6
-    return_address_mask = (1 << 64) - 1
+    dwarf_link: int | None = None
+    signs_return_addresses = False
+    signal_trampoline: bytes | None = None
+    saved_registers_offset = 0
 
     syscall_names: Mapping[int, str] = _SYSCALLS
     syscall_instruction = b"\x0f\x05"
     syscall_selector, syscall_number, syscall_result = "rax", "orig_rax", "rax"
     syscall_arguments: tuple[str, ...] = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
+    syscall_stop_marker: str | None = None
+    leaves_call_before_stop = False
     audit_architecture = 0xC000003E
     first_foreign_syscall = 0x40000000  # x32
     red_zone = 128
@@ -91,7 +96,9 @@ class _X86_64:
     def caller_at_entry(self, sp: int, dwarf: Sequence[int | None], word: ReadWord) -> tuple[int | None, int]:
         return word(sp), sp + 8
 
-    def callers_at_slot(self, slot: int, fp: int | None, word: ReadWord) -> Iterator[tuple[int, int | None]]:
+    def callers_at_slot(
+        self, slot: int, fp: int | None, word: ReadWord, saves_fp_at: int | None
+    ) -> Iterator[tuple[int, int | None]]:
         # The frame pointer is either untouched or among the first words that the callee pushed.
         yield slot + 8, fp
         for pushed in range(1, _CALLEE_SAVED_COUNT + 1):
@@ -115,8 +122,8 @@ class _X86_64:
         arguments = tuple(registers[name] for name in self.syscall_arguments)
         return registers["orig_rax"], arguments, (1 << 64) - registers["rax"] in _BROKEN_OFF
 
-    def pthread_of(self, registers: Registers) -> int | None:
-        return registers.get("fs_base")
+    def pthread_of(self, registers: Registers, known: Mapping[int, object]) -> int | None:
+        return registers["fs_base"] if registers.get("fs_base") in known else None
 
     def thread_id(self, pthread: int, number: ReadNumber) -> int | None:
         # A descriptor starts with a pointer to itself.
@@ -197,10 +204,14 @@ class _X86_64:
             return True if mnemonic in ("push", "call") and "[" not in operands else None
         return "[" in operands.partition(",")[0] and mnemonic not in _READS_FIRST_OPERAND
 
-    def is_virtual_call(self, instruction: str) -> bool:
+    def is_virtual_call(self, instruction: str, code: bytes) -> bool:
         import re
 
         return bool(re.match(_VIRTUAL_CALL, instruction))
+
+    def is_bad_return(self, instruction: str, registers: Registers, address: int | None) -> bool:
+        # With no address, the processor refused the target itself; the stack was readable.
+        return instruction == "ret" and address is None
 
     def is_integer_division(self, instruction: str) -> bool:
         return instruction.partition(" ")[0] in ("div", "idiv")

@@ -47,6 +47,7 @@ _BY_NAME = (
     (r"aes", "AES-NI", "aes"),
 )
 _BY_ARM_NAME = (
+    (r"smstart|smstop|.*\bza[\d\[.]|rdsvl", "SME", "sme"),
     (r".*\b(?:z\d+\.|p\d+[./])|cnt[bhwd] |rdvl|addvl", "SVE", "sve"),
     (r"(?:ld|st)(?:add|clr|eor|set|[su]m(?:ax|in))|swp|cas", "ARMv8.1's LSE atomics", "atomics"),
     (r"ldapr", "ARMv8.3's RCpc loads", "lrcpc"),
@@ -55,11 +56,11 @@ _BY_ARM_NAME = (
     (r"bf(?:dot|mmla|cvt|mlal)", "ARM's BF16 extension", "bf16"),
     (r"f(?:add|sub|mul|div|ml[as]|max|min) v\d+\.[48]h", "ARM's FP16 arithmetic", "asimdhp"),
 )
-_ARM_REGISTER = r"\b[wxvzqp]\d+\b"
+_ARM_REGISTER = r"\b[wxvzqp]\d+\b|^smst"
 _EVEX, _VEX = "62", ("c4", "c5")
 
 
-def disassemble(code: str, machine: str | None = None) -> str | None:
+def disassemble(code: str, machine: str) -> str | None:
     """The first instruction of some hexadecimal code."""
     try:
         data = bytes.fromhex(code)
@@ -73,6 +74,8 @@ def feature_of(instruction: str | None, code: str = "") -> Feature | None:
     text = " ".join((instruction or "").split()) + " "
     table = _BY_ARM_NAME if re.search(_ARM_REGISTER, text) else _BY_NAME
     named = next((Feature(name, flag) for pattern, name, flag in table if re.match(pattern, text)), None)
+    if table is _BY_ARM_NAME:
+        return named
     if code.startswith(_EVEX) and not (named and named.name.startswith("AVX-512")):
         return Feature("AVX-512", "avx512f")
     if named is None and code.startswith(_VEX):

@@ -179,11 +179,12 @@ def _first_signal(image: Image, last: SignalEvent) -> SignalEvent:
     processor = image.processor
     contexts = image.unwinder.unwind(last.registers).signal_contexts
     for context in reversed(contexts) if last.code <= 0 else ():
-        registers, numbers, address = processor.read_signal_context(image.memory.words(context, 1024))
+        registers, numbers, address = processor.read_signal_context(image.memory.words(context, 2048))
         pc = registers.get(processor.pc, 0)
         syscall = processor.syscall_instruction
         # A signal that broke into a system call was sent, and the trap number is then a stale one.
-        if not numbers or image.memory.read(pc - len(syscall), len(syscall)) == syscall:
+        around = image.memory.read(pc - len(syscall), 2 * len(syscall))
+        if not numbers or around.startswith(syscall) or around.endswith(syscall):
             continue
         if last.number in numbers or (last.number == signal.SIGABRT and signal.SIGSEGV in numbers):
             number = last.number if last.number in numbers else signal.SIGSEGV

@@ -10,7 +10,7 @@ from faultlens.capture.memory import Memory
 from faultlens.model.record import Record
 
 OFFSETS_COOKIE = b"xdebugpy"
-GIL_SIZE, GIL_HOLDER, GIL_LOCKED = 216, 8, 16
+GIL_SIZE, GIL_HOLDER, GIL_LOCKED = 216, 8, 16  # where mutexes are larger, all of the futexes still lie within
 
 
 class Offsets(Record, frozen=True):

@@ -59,7 +59,7 @@ def crash_of(
             pid=image.pid,
             rank=process.rank,
             truncated=not stack.native.complete,
-            holds_gil=holder is not None and image.processor.pthread_of(values) == holder,
+            holds_gil=holder is not None and image.processor.pthread_of(values, states) == holder,
         )
         for (tid, values), stack, frames in zip(
             registers.items(), stacks, symbolizer.name(stacks), strict=True

@@ -94,7 +94,8 @@ class CrashDetector:
             history.futile_returns, history.next_watch = 0, history.repeats * 10
             return False
         before = history.events[-1].registers
-        if all(registers[name] == before[name] for name in self._processor.dwarf_registers):
+        names = set(self._processor.dwarf_registers) - {self._processor.syscall_stop_marker}
+        if all(registers[name] == before[name] for name in names):
             history.futile_returns += 1
             return False
         return number < 1 << 16

@@ -27,6 +27,7 @@ _CODES: dict[int, tuple[str, ...]] = {
     signal.SIGFPE: (
         "FPE_INTDIV", "FPE_INTOVF", "FPE_FLTDIV", "FPE_FLTOVF", "FPE_FLTUND", "FPE_FLTRES", "FPE_FLTINV",
     ),
+    signal.SIGTRAP: ("TRAP_BRKPT",),
 }  # fmt: skip
 _FROM_KERNEL = 0x80
 _OTHER_CODES = {0: "SI_USER", -1: "SI_QUEUE", -6: "SI_TKILL", _FROM_KERNEL: "SI_KERNEL"}
@@ -76,17 +77,18 @@ def read_fault(
     )
     if event.code <= 0:
         return replace(fault, sender=struct.unpack_from("<i", event.info, 16)[0] or None)
-    if event.number not in _CODES:
+    # x86 reports a trap after the instruction, and with another code.
+    if event.number not in _CODES or (event.number == signal.SIGTRAP and event.code != 1):
         return fault
 
     code = memory.read(pc, processor.longest_instruction) if memory.is_code(pc) else b""
     instruction, size = processor.disassemble(code, pc) or (None, len(code))
-    fault = replace(fault, instruction=instruction, instruction_bytes=code[:size].hex() or None)
+    fault = replace(fault, instruction=instruction, instruction_bytes=code.hex() or None)
     if event.number == signal.SIGFPE:
         return replace(
             fault, divisor=processor.divisor(instruction or "", event.registers, pc + size, memory.number)
         )
-    if event.number == signal.SIGILL:
+    if event.number in (signal.SIGILL, signal.SIGTRAP):
         return fault
     # A general protection fault reports no address, so it is worked out from the instruction.
     operand = processor.memory_operand(instruction or "", event.registers, pc + size)
@@ -123,7 +125,8 @@ def _base(address: int, registers: dict[str, int], memory: Memory) -> int | None
 def _access(
     processor: Processor, event: SignalEvent, address: int, instruction: str | None, region: Region | None
 ) -> Access | None:
-    if address == event.registers.get(processor.pc, 0):
+    # The kernel clears an address's top byte where the processor ignores it.
+    if (address ^ event.registers.get(processor.pc, 0)) % (1 << 56) == 0:
         return "execute"
     if region and region.permissions.startswith("r-") and event.number == signal.SIGSEGV and event.code == 2:
         return "write"

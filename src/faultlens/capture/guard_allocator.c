@@ -12,6 +12,7 @@
 #include <errno.h>
 #include <execinfo.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <link.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -30,7 +31,7 @@
 
 enum {
   FORMAT = 1,
-  PAGE = 4096,
+  CANARY_REACH = 4096, /* Before a block. A larger page would take long to fill and to check. */
   MALLOC_ALIGNMENT = 16,
   DEPTH = 32,
   SMALLEST_SLOT_SHIFT = 16,
@@ -79,9 +80,9 @@ static struct {
 } next;
 
 static struct range { uintptr_t start, end; } loader, unwinder;
-static char notes_path[PAGE];
+static char notes_path[PATH_MAX];
 static bool ready, guard_all, unwinder_unsafe;
-static size_t live_limit;
+static size_t page, live_limit;
 static _Atomic size_t live, early, unwinding, cursors[CLASSES];
 static _Atomic unsigned char site_samples[1 << SITE_SHIFT];
 static __thread bool inside __attribute__((tls_model("initial-exec")));
@@ -134,8 +135,12 @@ static void record(struct trace *trace, void *caller) {
   inside = false;
 }
 
-static unsigned char *page_floor(unsigned char *address) { return address - (uintptr_t)address % PAGE; }
-static unsigned char *page_ceiling(unsigned char *address) { return page_floor(address + PAGE - 1); }
+static unsigned char *page_floor(unsigned char *address) { return address - ((uintptr_t)address & (page - 1)); }
+static unsigned char *page_ceiling(unsigned char *address) { return page_floor(address + page - 1); }
+
+static unsigned char *canary_start(unsigned char *start) {
+  return start - page_floor(start) > CANARY_REACH ? start - CANARY_REACH : page_floor(start);
+}
 
 static size_t slot_count(int class) {
   size_t fitting = (size_t)1 << (CLASS_SHIFT - SMALLEST_SLOT_SHIFT - class);
@@ -169,7 +174,7 @@ static void *place(size_t size, size_t alignment, void *caller) {
   /* A block fills at most half of its slot, in the middle, so a near miss stays in that slot. */
   int class = 0;
   size_t slot_size = 1 << SMALLEST_SLOT_SHIFT;
-  for (; size > slot_size / 2 || alignment > slot_size / 8; slot_size *= 2)
+  for (; size > slot_size / 2 || page > slot_size / 4 || alignment > slot_size / 8; slot_size *= 2)
     if (++class == CLASSES) return give_up();
   unsigned char *address = claim_slot(class);
   if (!address) return give_up();
@@ -182,7 +187,7 @@ static void *place(size_t size, size_t alignment, void *caller) {
     slot->state = UNUSED;
     return give_up();
   }
-  memset(first, CANARY, start - first);
+  memset(canary_start(start), CANARY, start - canary_start(start));
   memset(end, CANARY, last - end);
   slot->start = start;
   slot->size = size;
@@ -229,7 +234,7 @@ static _Noreturn void complain(enum complaint complaint, void *address) {
 static void check_canaries(unsigned char *start, unsigned char *end) {
   for (unsigned char *byte = end; byte < page_ceiling(end); byte++)
     if (*byte != CANARY) complain(DAMAGED_CANARY, byte);
-  for (unsigned char *byte = start - 1; byte >= page_floor(start); byte--)
+  for (unsigned char *byte = start - 1; byte >= canary_start(start); byte--)
     if (*byte != CANARY) complain(DAMAGED_CANARY, byte);
 }
 
@@ -351,6 +356,7 @@ static void after_fork(void) { unwinder_unsafe = unwinding > 0; }
 
 __attribute__((constructor)) static void set_up(void) {
   strncpy(notes_path, getenv("FAULTLENS_GUARD_NOTES") ?: "", sizeof notes_path - 1);
+  page = getauxval(AT_PAGESZ);
   guard_all = getenv("FAULTLENS_GUARD_ALL") != NULL;
   /* A live block costs two mappings, and the program keeps a quarter of them for itself. */
   faultlens_guard.slots_per_class = mapping_limit();

@@ -86,7 +86,7 @@ class Image:
     ) -> RawStack:
         """`pthread` names the thread when its registers could not all be read."""
         native = self.unwinder.unwind(registers)
-        state = states.get(pthread or self.processor.pthread_of(registers) or -1)
+        state = states.get(pthread or self.processor.pthread_of(registers, states) or -1)
         if not (self.python and state):
             return RawStack(native, {})
         return RawStack(native, self._merge(self.python, native, self.python.evaluations(state)))

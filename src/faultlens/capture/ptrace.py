@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import errno
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +19,6 @@ WAIT_ALL = 0x40000000
 
 _CONT, _DETACH, _SYSCALL, _GETREGSET, _SETREGSET = 7, 17, 24, 0x4204, 0x4205
 _GETEVENTMSG, _GETSIGINFO, _SEIZE, _INTERRUPT, _LISTEN = 0x4201, 0x4202, 0x4206, 0x4207, 0x4208
-_RESTART_UNLESS_HANDLED = 514  # ERESTARTNOHAND
 _WRAP = 1 << 64
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -96,11 +94,3 @@ def read_memory(tid: int, address: int, size: int) -> bytes:
     ours, theirs = _Span(ctypes.addressof(buffer), size), _Span(address, size)
     count = _libc.process_vm_readv(tid, ours, _ONE, theirs, _ONE, _NONE)
     return buffer.raw[: max(0, count)]
-
-
-def undo_interruption(processor: Processor, tid: int) -> None:
-    """Restart a call such as epoll_wait that failed with EINTR only because its thread is traced."""
-    values = registers(processor, tid)
-    in_syscall = values and values[processor.syscall_number] < 1 << 31
-    if in_syscall and values[processor.syscall_result] == _WRAP - errno.EINTR:
-        set_registers(processor, tid, values | {processor.syscall_result: -_RESTART_UNLESS_HANDLED})

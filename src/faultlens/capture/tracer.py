@@ -6,6 +6,7 @@ import os
 import time
 
 from faultlens.capture import ptrace
+from faultlens.capture.interruptions import Interruptions
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ class Tracer:
 
     def __init__(self, processor: Processor) -> None:
         self.processor = processor
+        self.interruptions = Interruptions(processor)
         self.process_of: dict[int, int] = {}
         self.root: int | None = None
         self.root_usage = (0.0, 0)
@@ -50,6 +52,8 @@ class Tracer:
     def halt(self, tids: list[int], timeout: float = _HALT_TIMEOUT) -> None:
         """Stop these threads until their events are handled. One in an uninterruptible wait is left."""
         stopped = {tid for tid, _ in self._waiting}
+        for tid in set(tids) - self.process_of.keys():
+            self.interruptions.on_seized(tid)
         running = {tid for tid in tids if tid not in stopped and ptrace.interrupt(tid)}
         deadline = time.monotonic() + timeout
         while running and time.monotonic() < deadline:
@@ -69,6 +73,6 @@ class Tracer:
             return False
         signal = os.WSTOPSIG(status)
         if status >> 16 == ptrace.EVENT_STOP:
-            ptrace.undo_interruption(self.processor, tid)
+            self.interruptions.undo(tid)
         ptrace.detach(tid, 0 if status >> 16 or signal == ptrace.SYSCALL_STOP else signal)
         return True

@@ -191,7 +191,7 @@ class Tree:
 
     def _on_stop(self, tid: int, number: int) -> None:
         if number != _signal.SIGSTOP and number not in STOPS:
-            ptrace.undo_interruption(self.tracer.processor, tid)
+            self.tracer.interruptions.undo(tid)
             self._resume(tid)
             return
         ptrace.listen(tid)
@@ -211,7 +211,7 @@ class Tree:
             self.signals.root_got(number, _sender(tid))
         if number != _signal.SIGSTOP and number not in STOPS:
             # The kernel drops an ignored signal unless the thread is traced. A handled one still gives EINTR.
-            ptrace.undo_interruption(self.tracer.processor, tid)
+            self.tracer.interruptions.undo(tid, number)
         self._resume(tid, number)
 
     def _hold_interrupt(self, pid: int) -> bool:

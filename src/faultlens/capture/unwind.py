@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from faultlens.arch.protocol import Processor
@@ -40,15 +41,17 @@ class _Template(NamedTuple):
     """A stack that was walked, and every word that decided the walk. A pool's threads all match one."""
 
     stack: NativeStack
-    returns: list[tuple[int, int | None]]
+    returns: list[tuple[int, int]]
     """Each return address, after its offset from the stack pointer."""
+    link: int | None
+    """The innermost return address, if it was still in the link register."""
     links: dict[int | None, int]
     """The frame pointers that were followed, as offsets, by where they were saved: None is the register."""
     size: int
 
-    def stack_at(self, sp: int, fp: int | None, memory: Memory) -> NativeStack | None:
+    def stack_at(self, sp: int, fp: int | None, memory: Memory, mask: int) -> NativeStack | None:
         words = memory.words(sp, self.size)
-        if len(words) * WORD < self.size or any(words[at // WORD] != value for at, value in self.returns):
+        if len(words) * WORD < self.size or any(words[at // WORD] & mask != to for at, to in self.returns):
             return None
         if any((fp if at is None else words[at // WORD]) != sp + to for at, to in self.links.items()):
             return None
@@ -63,7 +66,10 @@ class Unwinder:
         self._processor = processor
         self._pc, self._sp = map(processor.dwarf_registers.index, (processor.pc, processor.sp))
         self._register_count = len(processor.dwarf_registers)
-        self._address_limit, self._return_mask = processor.address_limit, processor.return_address_mask
+        self._address_limit = processor.address_limit
+        is_signed = processor.signs_return_addresses and memory.regions
+        # The main stack is at the top of the address space, whose width the kernel's build decides.
+        self._return_mask = (1 << ((memory.regions[-1].end - 1).bit_length() if is_signed else 64)) - 1
         self._memory = memory
         self._modules = modules
         self._rows: dict[int, UnwindRow | None] = {}
@@ -79,13 +85,18 @@ class Unwinder:
         if pc is None or sp is None:
             return self._walk(registers)
         alike = self._templates.setdefault(pc, [])
-        for template in alike:
-            if stack := template.stack_at(sp, registers[self._processor.dwarf_fp], self._memory):
+        fp, link = registers[self._processor.dwarf_fp], self._link(registers)
+        for template in (each for each in alike if each.link in (None, link)):
+            if stack := template.stack_at(sp, fp, self._memory, self._return_mask):
                 return stack
         stack = self._walk(registers)
         if len(alike) < _MOST_TEMPLATES and (found := self._template(stack)):
             alike.append(found)
         return stack
+
+    def _link(self, registers: DwarfRegisters) -> int | None:
+        column = self._processor.dwarf_link
+        return None if column is None or (link := registers[column]) is None else link & self._return_mask
 
     def _template(self, stack: NativeStack) -> _Template | None:
         """None unless the stack is short, and only the stack and frame pointers led through it."""
@@ -98,7 +109,8 @@ class Unwinder:
         ):
             return None
         top = pointers[0]
-        returns: list[tuple[int, int | None]] = []
+        returns: list[tuple[int, int]] = []
+        link = None
         links: dict[int | None, int] = {}
         holder: int | None = None
         for index, address in enumerate(stack.addresses):
@@ -108,19 +120,21 @@ class Unwinder:
             if index == len(pointers) - 1:
                 break
             saved, base = dict(row.saved), pointers[index + 1]
-            if row.unusual or row.return_column not in saved or row.base_register not in (self._sp, column):
+            if row.unusual or row.base_register not in (self._sp, column):
                 return None
             if row.base_register == column:
                 links[holder] = base - row.base_offset - top
-            slot = base + saved[row.return_column]
-            returns.append((slot - top, self._word(slot)))
+            if row.return_column in saved:
+                returns.append((base + saved[row.return_column] - top, stack.addresses[index + 1] + 1))
+            else:
+                link = stack.addresses[index + 1] + 1
             holder = base + saved[column] - top if column in saved else holder
         offsets = [*(offset for offset, _ in returns), *(offset for offset in links if offset is not None)]
         # A last frame that ends by a null return address might lead on in another thread.
         is_outermost = row is not None and dict(row.unusual).get(row.return_column, 0) is None
         if not is_outermost or any(offset < 0 or offset % WORD for offset in offsets):
             return None
-        return _Template(stack, returns, links, max(offsets, default=0) + WORD)
+        return _Template(stack, returns, link, links, max(offsets, default=0) + WORD)
 
     def _walk(self, innermost: DwarfRegisters) -> NativeStack:
         self._window, self._window_size = (), _SMALLEST_WINDOW
@@ -200,8 +214,19 @@ class Unwinder:
     def _row(self, address: int) -> UnwindRow | None:
         if address not in self._rows:
             module = self._modules.at(address)
-            self._rows[address] = module.row(address) if module else None
+            self._rows[address] = self._trampoline_row(address) or (module.row(address) if module else None)
         return self._rows[address]
+
+    def _trampoline_row(self, address: int) -> UnwindRow | None:
+        """A handler returns to the start of this code, so `address` may be the byte before it."""
+        if (code := self._processor.signal_trampoline) is None:
+            return None
+        start = self._memory.read(address - len(code) // 2, 2 * len(code)).find(code) - len(code) // 2
+        if start not in (1, 0, -len(code) // 2):
+            return None
+        first = self._processor.saved_registers_offset
+        saved = tuple((register, first + register * WORD) for register in range(self._register_count))
+        return UnwindRow(self._sp, 0, None, saved, (), signal_frame=True, return_column=self._pc)
 
     def _word(self, address: int) -> int | None:
         index, misaligned = divmod(address - self._window_start, WORD)
@@ -236,7 +261,8 @@ class Unwinder:
         address = caller[row.return_column]
         if address and address > self._return_mask:
             address &= self._return_mask
-        caller[pc] = address
+        # The call that this frame returns from has overwritten a link register.
+        caller[row.return_column], caller[pc] = None, address
         if ended:
             return caller
         # A frame that has popped its return address (vfork) has no size, but none has less.
@@ -257,21 +283,33 @@ class Unwinder:
             return None
         caller = registers.copy()
         caller[self._pc], caller[self._sp] = pc, sp
+        if self._processor.dwarf_link is not None:
+            caller[self._processor.dwarf_link] = None
         return caller
 
     def _scan(self, callee: int, sp: int, registers: DwarfRegisters) -> DwarfRegisters | None:
         """The nearest word that follows a call and from which the tables lead on to more calls."""
         lowest, limit, mask = self._memory.page_size, self._address_limit, self._return_mask
-        for index, word in enumerate(self._memory.words(sp, _SCAN_BYTES)):
+        slots = zip(range(sp, sp + _SCAN_BYTES, WORD), self._memory.words(sp, _SCAN_BYTES), strict=False)
+        for slot, word in chain(self._link_as_slot(sp, registers), slots):
             if lowest < (address := word & mask) < limit and self._follows_call(address, callee):
-                for caller in self._candidates(address, sp + index * WORD, registers):
+                for caller in self._candidates(address, slot, registers):
                     if self._leads_on(caller):
                         return caller
         return None
 
+    def _link_as_slot(self, sp: int, registers: DwarfRegisters) -> Iterator[tuple[int, int]]:
+        """Code without a table that has called nothing yet still has its caller in the link register."""
+        if (link := self._link(registers)) and self._row(link - 1):
+            record = (registers[self._processor.dwarf_fp] or 0) + WORD
+            is_saved = record > sp and (self._word(record) or 0) & self._return_mask == link
+            yield record if is_saved else sp - WORD, link
+
     def _candidates(self, address: int, slot: int, registers: DwarfRegisters) -> Iterator[DwarfRegisters]:
-        column = self._processor.dwarf_fp
-        for sp, fp in self._processor.callers_at_slot(slot, registers[column], self._word):
+        column, row, saves_fp_at = self._processor.dwarf_fp, self._row(address - 1), None
+        if row and row.base_register == self._sp and column in (saved := dict(row.saved)):
+            saves_fp_at = row.base_offset + saved[column]
+        for sp, fp in self._processor.callers_at_slot(slot, registers[column], self._word, saves_fp_at):
             if caller := self._returned(registers, address, sp):
                 caller[column] = fp
                 yield caller
@@ -326,14 +364,13 @@ def _turns_ahead(memory: Memory, addresses: Sequence[int], slots: Sequence[int],
     if stride <= 0 or stride % WORD:
         return 0
     start = slots[0]
-    expected = [((slot - start) // WORD, address + 1) for slot, address in zip(slots, addresses, strict=True)]
+    # Only the low half of each is compared, since a signature in the high half differs from turn to turn.
+    expected = [((slot - start) // 4, at + 1 & 0xFFFFFFFF) for slot, at in zip(slots, addresses, strict=True)]
     turns, batch = 0, _FEWEST_TURNS
     while batch >= _FEWEST_TURNS:
         content = memory.read(start + (turns + 1) * stride, batch * stride)
-        words = array("Q", content[: len(content) - len(content) % WORD])
-        if all(
-            words[index :: stride // WORD] == array("Q", [address]) * batch for index, address in expected
-        ):
+        halves = array("I", content[: len(content) - len(content) % WORD])
+        if all(halves[index :: stride // 4] == array("I", [half]) * batch for index, half in expected):
             turns += batch
             batch *= 2 if batch * stride < _LARGEST_WINDOW else 1
         else:

@@ -79,7 +79,7 @@ def synchronous(launch: CheckerCommand, scratch: Path) -> CheckerCommand:
 
 def _guard(launch: CheckerCommand, scratch: Path) -> CheckerCommand:
     if not LIBRARY.exists():
-        hint = "It is built only for x86-64 Linux with glibc. Use --checker asan or --checker valgrind."
+        hint = "It is built only for x86-64 and aarch64 Linux with glibc. Use --checker asan or valgrind."
         raise FaultlensError("this install has no guard-page allocator", hint)
     (scratch / _NOTES).touch()
     env = launch.env | {"FAULTLENS_GUARD_NOTES": str(scratch / _NOTES)}

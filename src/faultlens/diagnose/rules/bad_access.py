@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from faultlens import arch
 from faultlens.diagnose.machinery import is_machinery
 from faultlens.diagnose.rules import Rule
 from faultlens.diagnose.rules.evidence import (
@@ -187,12 +188,18 @@ def _while_reading(failure: Failure) -> Iterator[Finding]:
 def _smashed_return(failure: Failure) -> Iterator[Finding]:
     """A function returned to an address that something had overwritten."""
     fault = failure.fault
-    # With no address, the processor refused the target itself; the stack was readable.
-    if failure.kind == "segfault" and fault and fault.instruction == "ret" and fault.address is None:
+    if fault is None or failure.kind not in ("segfault", "bus-error", "illegal-instruction"):
+        return
+    seen = (fault.instruction or "", fault.registers, fault.address)
+    if any(processor.is_bad_return(*seen) for processor in arch.candidates(failure.machine)):
         yield Finding(
             "smashed-return",
             "The function's return address was overwritten, as by a write past the end of a local array.",
-            ("the instruction is `ret`, and the stack holds no valid address to return to",),
+            (
+                f"the instruction is `{fault.instruction}`, and the stack holds no valid address to return to"
+                if fault.instruction
+                else "the bad address is in the link register, so it was returned to and not called",
+            ),
             ("rebuild it with -fsanitize=address, which stops at the write",),
             "likely",
         )
@@ -255,6 +262,6 @@ RULES = (
     Rule("data-race", find=_data_race, upstream=("data-race",)),
     Rule("mapped-file", find=_mapped_file),
     Rule("while-reading", find=_while_reading, upstream=(_UNREADABLE,), vague=(_UNREADABLE,)),
-    Rule("smashed-return", find=_smashed_return),
+    Rule("smashed-return", find=_smashed_return, replaces=("misaligned", "cpu-feature")),
     Rule("unchecked-index", find=_unchecked_index),
 )

@@ -34,18 +34,19 @@ _ON_ARM = (
 
 
 def _cpu_feature(failure: Failure) -> Iterator[Finding]:
-    if failure.kind != "illegal-instruction":
+    is_trap = failure.signal == "SIGTRAP" and failure.fault and failure.fault.instruction
+    if failure.kind != "illegal-instruction" and not is_trap:
         return
     from faultlens.binary.cpu_features import disassemble, feature_of
 
     instruction, code = _instruction(failure)
-    instruction = instruction or (disassemble(code, failure.machine) if code else None)
+    # Only x86's tools print an instruction as bytes.
+    instruction = instruction or (disassemble(code, failure.machine or "x86_64") if code else None)
     seen = f"the instruction is `{instruction}`" if instruction else f"the code starts with {code}"
     mnemonic = instruction.split()[0] if instruction else "The instruction"
     if mnemonic.startswith(_TRAPS):
-        summary = (
-            f"The code ran into {mnemonic}, a deliberate trap: a failed check, not a missing CPU feature."
-        )
+        summary = f"The code ran into {mnemonic}, a deliberate trap: a failed check"
+        summary += "." if is_trap else ", not a missing CPU feature."
         steps = ("read the check at the blamed line",)
         yield Finding("deliberate-trap", summary, (seen,), steps, role="mechanism")
     elif feature := feature_of(instruction, code):

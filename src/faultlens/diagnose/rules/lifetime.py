@@ -209,7 +209,10 @@ def _stale_object(failure: Failure) -> Iterator[Finding]:
     fault = failure.fault
     if failure.kind != "segfault" or fault is None or fault.access == "execute":
         return
-    is_virtual = any(cpu.is_virtual_call(fault.instruction or "") for cpu in arch.candidates(failure.machine))
+    instruction, code = fault.instruction or "", bytes.fromhex(fault.instruction_bytes or "")
+    is_virtual = bool(instruction) and any(
+        processor.is_virtual_call(instruction, code) for processor in arch.candidates(failure.machine)
+    )
     if is_virtual and not through_null(failure):
         yield Finding(
             "stale-object",
