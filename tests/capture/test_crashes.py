@@ -9,15 +9,22 @@ import pytest
 from support import answer, build, faultlens, program
 from watching import PROGRAMS, caught, explanation, frames_of, functions, line_with
 
+BY_PROCESSOR = {
+    "x86_64": [
+        ("divide", "arithmetic", "SIGFPE", "divide", "its divisor is 0"),
+        ("illegal", "illegal-instruction", "SIGILL", "illegal", "ud2"),
+    ],
+    "aarch64": [("illegal", "abort", "SIGTRAP", "illegal", "brk")],  # and division by zero gives zero
+}
+
 
 @pytest.mark.parametrize(
     ("mode", "kind", "signal", "blamed", "said"),
     [
         ("null", "segfault", "SIGSEGV", "third_field", "null pointer"),
         ("wild", "segfault", "SIGSEGV", "write_wild", "0x7e57deadb000"),
-        ("noncanonical", "segfault", "SIGSEGV", "write_noncanonical", "0x4141414141414141"),
-        ("divide", "arithmetic", "SIGFPE", "divide", "its divisor is 0"),
-        ("illegal", "illegal-instruction", "SIGILL", "illegal", "ud2"),
+        ("noncanonical", "segfault", "SIGSEGV", "write_noncanonical", "41414141414141"),
+        *BY_PROCESSOR[os.uname().machine],
         ("assert", "check-failure", "SIGABRT", "check_rank", "rank < 4"),
         ("double-free", "heap-corruption", "SIGABRT", "free_twice", "double free"),
         ("truncated", "bus-error", "SIGBUS", "read_truncated", "weights.bin"),
@@ -75,7 +82,7 @@ def test_a_handler_that_returns_to_the_fault_for_ever_is_caught(crashes):
 def test_a_fault_that_is_survived_is_no_failure(crashes):
     done = faultlens("run", "--", crashes, "survives")
     assert (done.returncode, done.stderr) == (0, "")
-    assert caught(crashes, "survives", "then-divide")["kind"] == "arithmetic"
+    assert caught(crashes, "survives", "then-trap")["blame"]["function"] == "illegal"
 
 
 def test_a_signal_that_was_sent_has_no_address(crashes):

@@ -20,13 +20,14 @@ def builder(tmp_path):
 
 
 def test_another_processor_gets_a_pure_wheel_without_a_compiler(builder, monkeypatch):
-    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    monkeypatch.setattr(platform, "machine", lambda: "riscv64")
     assert not builder.config.dependencies
     (wheel,) = builder.build(versions=["standard"])
     assert wheel.endswith("-py3-none-any.whl")
     assert not [name for name in zipfile.ZipFile(wheel).namelist() if name.endswith(".so")]
 
 
-def test_x86_64_linux_asks_for_the_compiler(builder, monkeypatch):
-    monkeypatch.setattr(platform, "machine", lambda: "x86_64")
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+def test_a_supported_processor_asks_for_the_compiler(builder, monkeypatch, machine):
+    monkeypatch.setattr(platform, "machine", lambda: machine)
     assert [name for name in builder.config.dependencies if name.startswith("ziglang")]

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #define OWN_FRAME __attribute__((noinline))
+#define FILE_SIZE (128 << 10) /* two of the largest pages */
 
 static int *volatile nothing;
 static volatile int zero;
@@ -47,13 +48,13 @@ static void *walk_on_thread(void *unused) { return walk_tree() ? unused : NULL; 
 
 static char *map_file(const char *path, int protection, off_t final_size) {
   int file = open(path, O_RDWR | O_CREAT, 0600);
-  if (ftruncate(file, 16384)) exit(9);
-  char *data = mmap(NULL, 16384, protection, MAP_SHARED, file, 0);
+  if (ftruncate(file, FILE_SIZE)) exit(9);
+  char *data = mmap(NULL, FILE_SIZE, protection, MAP_SHARED, file, 0);
   if (ftruncate(file, final_size)) exit(9);
   return data;
 }
-OWN_FRAME int read_truncated(const char *path) { return ((volatile char *)map_file(path, PROT_READ, 10))[9000]; }
-OWN_FRAME void write_read_only(const char *path) { *(volatile char *)map_file(path, PROT_READ, 16384) = 1; }
+OWN_FRAME int read_truncated(const char *path) { return ((volatile char *)map_file(path, PROT_READ, 10))[70000]; }
+OWN_FRAME void write_read_only(const char *path) { *(volatile char *)map_file(path, PROT_READ, FILE_SIZE) = 1; }
 
 static void recover(int number) { siglongjmp(recovery, number); }
 static void leave(int number) { _exit(number); }
@@ -65,10 +66,16 @@ static void raise_again(int number) {
 }
 
 OWN_FRAME int call_generated_code(void) {
+#ifdef __aarch64__
+  /* sub sp, sp, #16; mov x0, #0; ldr w0, [x0] */
+  static const unsigned code[] = {0xd10043ff, 0xd2800000, 0xb9400000};
+#else
   /* sub rsp, 8; xor eax, eax; mov eax, [rax] */
   static const unsigned char code[] = {0x48, 0x83, 0xec, 0x08, 0x31, 0xc0, 0x8b, 0x00};
+#endif
   void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   memcpy(page, code, sizeof code);
+  __builtin___clear_cache(page, (char *)page + sizeof code);
   return ((int (*)(void))page)() + zero;
 }
 OWN_FRAME int call_null(void) { return ((int (*)(void))nothing)() + zero; }
@@ -122,7 +129,7 @@ int main(int count, char **words) {
     pthread_exit(NULL);
   }
   if (IS("crowd")) {
-    for (int i = 0; i < 40; i++) start(idle, 64 << 10, 0);
+    for (int i = 0; i < 40; i++) start(idle, 128 << 10, 0);
     usleep(200000);
     return read_null();
   }
@@ -130,7 +137,7 @@ int main(int count, char **words) {
     signal(SIGSEGV, recover);
     for (volatile int i = 0; i < 300; i++)
       if (!sigsetjmp(recovery, 1)) zero += read_null();
-    if (count > 2) return divide(count);
+    if (count > 2) illegal();
     return 0;
   }
   if (IS("handler")) {
