@@ -13,7 +13,7 @@ _PLUMBING = re.compile(
     r"|/torch/utils/data/_utils/|/tqdm/|/execnet/|/joblib/externals/|/torch/_inductor/compile_worker/"
 )
 _WORKER_ENTRIES = ("_bootstrap", "_bootstrap_inner")
-PASSIVE = ("sleep", "input", "poll", "signal", "socket", "pipe", "child", "syscall")
+PASSIVE = ("sleep", "input", "poll", "signal", "socket", "pipe", "child", "syscall", "unknown")
 FULL_PIPE = "a full pipe"
 """The name of a write that only the program itself can let through."""
 _CONTESTED = ("mutex", "abandoned", "gil", "join", "lock", "disk")

@@ -22,7 +22,7 @@ from faultlens.model.wait_graph import is_abandoned
 SAMPLES = 5
 MOST_PROCESSES = 64
 _GROWTH = 1 << 20
-_TRANSFERRED = ("rchar", "wchar")
+_TRANSFERRED = ("rchar", "wchar", "char")  # the last is gVisor's name for the first
 
 
 class _Watched:
@@ -77,6 +77,8 @@ def snapshot(
         progress = "waiting"
     home = next(process for process in watched if process.pid == culprit.pid)
     source, missing = _evidence(watched, pids)
+    if progress == "stall" and not is_abandoned(culprit) and not procfs.shows_handlers():
+        missing += ("this sandbox shows no timers or signal handlers, and one may yet end the wait",)
     return Failure(
         "hang",
         threads=(replace(culprit, failed=True), *(thread for thread in threads if thread is not culprit)),

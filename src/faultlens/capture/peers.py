@@ -4,6 +4,7 @@ What cannot be shown to stay inside the tree counts as outside it.
 """
 
 import os
+import select
 import socket
 import struct
 from collections.abc import Iterator, Sequence
@@ -41,21 +42,25 @@ class Peers:
             return row[2] == _TCP_LISTEN
         return bool(self._unix(pid).get(inode, 0) & _ACCEPTS_CONNECTIONS)
 
-    def socket_leads_out(self, pid: int, inode: str) -> bool:
+    def socket_leads_out(self, pid: int, inode: str) -> bool | None:
+        """None when its peer cannot be asked for: under gVisor, or in another network namespace."""
         tcp = self._tcp(pid)
         if inode in tcp:
             near, far, _ = tcp[inode]
             peer = next((other for other, row in tcp.items() if row[:2] == (far, near)), None)
-        else:
-            peer = _unix_peer(int(inode))
+        elif (peer := _unix_peer(int(inode))) is None and inode in self._unix(pid):
+            return None
         return f"socket:[{peer}]" not in self._held
 
     def is_connected_out(self, pid: int, inode: str) -> bool:
         """Over TCP, as ranks on different machines are."""
-        return inode in self._tcp(pid) and not self.listens(pid, inode) and self.socket_leads_out(pid, inode)
+        connected = inode in self._tcp(pid) and not self.listens(pid, inode)
+        return connected and bool(self.socket_leads_out(pid, inode))
 
-    def lock_leads_out(self, pid: int) -> bool:
+    def lock_leads_out(self, pid: int) -> bool | None:
         """For the file lock that `pid` waits for. The kernel lists a waiter under its holder's number."""
+        if not os.path.exists("/proc/locks"):
+            return None
         rows = [line.split() for line in procfs.read("/proc/locks").decode().splitlines()]
         awaited = {row[0] for row in rows if row[1] == "->" and row[5] == str(pid)}
         holders = [int(row[4]) for row in rows if row[1] != "->" and row[0] in awaited]
@@ -80,6 +85,21 @@ def pipe_holders(pids: Sequence[int], pipe: str, writers: bool) -> Iterator[int]
             yield pid
 
 
+def writes_to_full_pipe(pid: int) -> bool:
+    """It holds the writing end of one. While it does, one more writer changes nothing for the reader."""
+    for number, target in procfs.descriptors(pid).items():
+        if not (target.startswith("pipe:") and procfs.is_for_writing(pid, number)):
+            continue
+        try:
+            with open(os.open(f"/proc/{pid}/fd/{number}", os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as pipe:
+                (poll := select.poll()).register(pipe, select.POLLOUT)
+                if not poll.poll(0):
+                    return True
+        except OSError:
+            continue
+    return False
+
+
 def _rows(path: str) -> list[list[str]]:
     return [line.split() for line in procfs.read(path).decode(errors="replace").split("\n")[1:]]
 
@@ -98,7 +118,7 @@ def _unix(pid: int) -> dict[str, int]:
 
 
 def _unix_peer(inode: int) -> str | None:
-    """/proc does not list a Unix socket's peer, so the kernel is asked as `ss` asks it."""
+    """/proc does not list a Unix socket's peer, so the kernel is asked as `ss` asks it. None: no answer."""
     request = struct.pack("=BxxxIIIII", socket.AF_UNIX, _EVERY, inode, _SHOW_PEER, _EVERY, _EVERY)
     header = struct.pack("=IHHII", 16 + len(request), _BY_FAMILY, 1, 0, 0)
     try:
@@ -107,7 +127,7 @@ def _unix_peer(inode: int) -> str | None:
             kind, attribute, peer = struct.unpack_from("=4xH28xHI", kernel.recv(256, socket.MSG_DONTWAIT))
     except (OSError, struct.error):
         return None
-    return str(peer) if (kind, attribute) == (_BY_FAMILY, _PEER) else None
+    return None if kind != _BY_FAMILY else str(peer) if attribute == _PEER else ""
 
 
 def _shared_mappings(pid: int) -> Iterator[tuple[range, list[bytes]]]:

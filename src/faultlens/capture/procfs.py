@@ -59,6 +59,11 @@ def process_of(tid: int) -> int:
     return int(read(f"/proc/{tid}/status", 256).partition(b"\nTgid:")[2].partition(b"\n")[0] or tid)
 
 
+def ids_of(tid: int) -> list[int]:
+    """The thread's id in each pid namespace, from ours to its own. Empty under gVisor."""
+    return [int(word) for word in status(tid).get("NSpid", "").split()]
+
+
 def has_spare_processor() -> bool:
     """No more threads want to run, our own included, than there are processors for us."""
     running = b"".join(read("/proc/loadavg").split()[3:4]).partition(b"/")[0]
@@ -71,9 +76,13 @@ def descriptors(pid: int) -> dict[int, str]:
 
 def is_for_writing(pid: int, descriptor: int) -> bool | None:
     try:
-        return bool(os.lstat(f"/proc/{pid}/fd/{descriptor}").st_mode & 0o200)
+        mode = os.lstat(f"/proc/{pid}/fd/{descriptor}").st_mode
     except OSError:
         return None
+    if mode & 0o077:  # gVisor gives every link the same mode
+        flags = fields(f"/proc/{pid}/fdinfo/{descriptor}").get("flags")
+        return int(flags, 8) & os.O_ACCMODE != os.O_RDONLY if flags else None
+    return bool(mode & 0o200)
 
 
 def threads(pid: int) -> list[int]:
@@ -91,6 +100,8 @@ def state(tid: int) -> str:
 
 def is_forked(pid: int) -> bool:
     stat, no_exec_flag = _stat(pid, pid), 0x40
+    if stat and not int(stat[6]):  # gVisor shows no flags. Every exec gives other addresses.
+        return read(f"/proc/{pid}/auxv") == (read(f"/proc/{int(stat[1])}/auxv") or None)
     return bool(stat and int(stat[6]) & no_exec_flag)
 
 
@@ -144,10 +155,20 @@ def has_signal(mask: str | None, number: int) -> bool:
     return bool(int(mask or "0", 16) >> (number - 1) & 1)
 
 
+def shows_handlers() -> bool:
+    """gVisor does not tell which signals a process catches."""
+    return "SigCgt" in status(os.getpid())
+
+
 def syscall(tid: int) -> tuple[int, ...]:
     """The call that a thread is blocked in, its six arguments, stack pointer and program counter."""
     words = read(f"/proc/{tid}/syscall").split()
     return tuple(int(word, 0) for word in words) if len(words) == 9 else ()
+
+
+def shows_call(tid: int) -> bool:
+    """False under gVisor, which has no such file, and for a thread that we may not trace."""
+    return bool(read(f"/proc/{tid}/syscall", 1))
 
 
 def oom_kills() -> int:

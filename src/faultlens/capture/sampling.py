@@ -5,12 +5,16 @@ from contextlib import contextmanager
 
 from faultlens import arch
 from faultlens.capture import procfs, ptrace
+from faultlens.capture.culprit import FULL_PIPE
 from faultlens.capture.image import Image, RawStack, live_image
+from faultlens.capture.peers import writes_to_full_pipe
 from faultlens.capture.symbolizer import Symbolizer
 from faultlens.capture.tracer import Tracer
-from faultlens.capture.waits import BlockedCall, WaitReader, blocked_call
+from faultlens.capture.waits import BlockedCall, WaitReader, blocked_call, call_at
 from faultlens.model.record import Record
 from faultlens.model.stack import Thread, Wait
+
+_PERHAPS_WRITING = Wait("unknown", name=FULL_PIPE)
 
 
 class ThreadSample(Record, frozen=True):
@@ -43,16 +47,29 @@ def sample_threads(
     reader, processor = WaitReader(image, tree), image.processor
     calls = {tid: blocked_call(processor, tid) for tid in tids}
     waits = {tid: reader.wait_of(tid, call) for tid, call in calls.items()}
+    unknown = [tid for tid, wait in waits.items() if wait and wait.kind == "unknown"]
+    if unknown and writes_to_full_pipe(image.pid):
+        waits |= dict.fromkeys(unknown, _PERHAPS_WRITING)
     left = {tid for tid, wait in waits.items() if wait and _is_best_left(wait, calls[tid])}
+    from_registers = bool(tids) and not procfs.shows_call(image.pid)
     found = {}
     with _halted(tracer, [tid for tid in tids if tid not in left]):
+        every = {tid: ptrace.registers(processor, tid) for tid in tids}
+        if from_registers:
+            reader.learn_ids(every)
         states, idents = image.thread_states(), reader.idents()
         holder = reader.tid_of(image.python.gil_holder()) if image.python else None
         for tid in tids:
-            registers, call = ptrace.registers(processor, tid), calls[tid]
+            registers, call = every[tid], calls[tid]
             known = registers or ({processor.sp: call.sp, processor.pc: call.pc} if call else {})
             stack = image.stack(known, states, None if registers else idents.get(tid))
-            wait = waits[tid] or (reader.gil_wait_at(registers) if registers else None)
+            wait = waits[tid]
+            if from_registers and registers and (wait is None or wait.kind == "unknown"):
+                call = call_at(image, registers)
+                wait = reader.wait_in(tid, call) if call else None
+                if call and call.starts_over and _is_called_by_python(image, stack):
+                    tracer.keep_interrupted(tid)
+            wait = wait or (reader.gil_wait_at(registers) if registers else None)
             stopped = None if tid in left else bool(registers)
             found[tid] = ThreadSample(stack, wait, tid == holder, stopped, call)
     return found
@@ -60,7 +77,18 @@ def sample_threads(
 
 def _is_best_left(wait: Wait, call: BlockedCall | None) -> bool:
     """A stop would cut a write short or prolong some timed waits, and a disk sleep cannot be stopped."""
-    return wait.kind == "disk" or bool(call and (call.starts_over or call.family == "write"))
+    if wait.kind == "disk" or wait == _PERHAPS_WRITING:
+        return True
+    return bool(call and (call.starts_over or call.family == "write"))
+
+
+def _is_called_by_python(image: Image, stack: RawStack) -> bool:
+    """The interpreter answers EINTR by calling again with the time that is left."""
+    callers = (image.modules.at(address) for address in stack.native.addresses[:4])
+    caller = next((each for each in callers if each and not each.binary.name.startswith("libc.so")), None)
+    if not (caller and image.python):
+        return False
+    return caller is image.python.module or "/lib-dynload/select." in caller.binary.path
 
 
 class Sampler:

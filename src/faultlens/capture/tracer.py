@@ -24,6 +24,7 @@ class Tracer:
         self.root_usage = (0.0, 0)
         """Processor seconds and peak bytes, once the root has ended."""
         self._waiting: list[tuple[int, int]] = []
+        self._interrupted: set[int] = set()
 
     def threads_of(self, pid: int) -> list[int]:
         return [tid for tid, process in self.process_of.items() if process == pid]
@@ -62,6 +63,16 @@ class Tracer:
     def put_back(self, tid: int, status: int) -> None:
         self._waiting.append((tid, status))
 
+    def keep_interrupted(self, tid: int) -> None:
+        """The call that `halt` broke off is to fail with EINTR: a restart would wait its whole time again."""
+        self._interrupted.add(tid)
+
+    def undo_halt(self, tid: int) -> None:
+        if tid in self._interrupted:
+            self._interrupted.remove(tid)
+        else:
+            ptrace.undo_interruption(self.processor, tid)
+
     def release(self, tid: int, status: int) -> bool:
         """Stop tracing a thread, passing on the signal that it was about to get. False if it has ended."""
         self.process_of.pop(tid, None)
@@ -69,6 +80,6 @@ class Tracer:
             return False
         signal = os.WSTOPSIG(status)
         if status >> 16 == ptrace.EVENT_STOP:
-            ptrace.undo_interruption(self.processor, tid)
+            self.undo_halt(tid)
         ptrace.detach(tid, 0 if status >> 16 or signal == ptrace.SYSCALL_STOP else signal)
         return True

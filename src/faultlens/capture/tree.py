@@ -191,7 +191,7 @@ class Tree:
 
     def _on_stop(self, tid: int, number: int) -> None:
         if number != _signal.SIGSTOP and number not in STOPS:
-            ptrace.undo_interruption(self.tracer.processor, tid)
+            self.tracer.undo_halt(tid)
             self._resume(tid)
             return
         ptrace.listen(tid)

@@ -3,7 +3,7 @@
 import re
 import select
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,10 +14,13 @@ from faultlens.binary.symbols import DATA_TYPES
 from faultlens.capture import procfs, ptrace
 from faultlens.capture.culprit import FULL_PIPE
 from faultlens.capture.image import Image
+from faultlens.capture.namespace_ids import NamespaceIds
 from faultlens.capture.peers import is_standard_stream, pipe_holders
 from faultlens.model.stack import Wait, WaitKind
 
 _FUTEX_WAIT, _FUTEX_WAKE, _FUTEX_LOCK_PI, _FUTEX_PRIVATE = 0, 1, 6, 128
+_TIMED_FUTEX_WAITS = (9, 128, 137, 265, 393)
+_CLOCKS = 16
 _CONTENDED = 2
 _MUTEX_TYPE_BITS = 0x3F3
 _MOST_POLLED = 4096
@@ -25,6 +28,8 @@ _INT = 0xFFFFFFFF
 _BRIEF_MILLISECONDS = 1000
 _HANDLE_BYTES = 64
 _JOIN_STATES, _THREAD_DESCRIPTOR_BYTES = (1, 2, 3), 2048
+
+EPOLL = "anon_inode:[eventpoll]"
 
 _SELECTS, _POLLS = ("select", "pselect6"), ("poll", "ppoll")
 _FAMILIES = {
@@ -84,10 +89,30 @@ def blocked_call(processor: Processor, tid: int) -> BlockedCall | None:
     if not (words := procfs.syscall(tid)):
         return None
     name = processor.syscall_names.get(words[0], "")
-    if name == "restart_syscall":  # a timed call that was interrupted, with its arguments still in place
-        channel = procfs.read(f"/proc/{tid}/wchan")
-        name = "futex" if b"futex" in channel else "poll" if b"poll" in channel else "nanosleep"
+    if name == "restart_syscall":
+        name = _restarted(words[1:7], procfs.read(f"/proc/{tid}/wchan"))
     return BlockedCall(name, words[1:7], words[7], words[8])
+
+
+def call_at(image: Image, registers: dict[str, int]) -> BlockedCall | None:
+    """The call that a stopped thread was blocked in, for where /proc does not show it."""
+    processor = image.processor
+    number, arguments, broken_off = processor.stopped_call(registers, image.memory.number) or (0, (), False)
+    if not broken_off:
+        return None
+    name = processor.syscall_names.get(number, "")
+    if name == "restart_syscall":
+        name = _restarted(arguments)
+    return BlockedCall(name, arguments, registers[processor.sp], registers[processor.pc])
+
+
+def _restarted(arguments: Sequence[int], channel: bytes = b"") -> str:
+    """Which timed call was interrupted. Its arguments are still in place."""
+    if len(channel) > 1:
+        return "futex" if b"futex" in channel else "poll" if b"poll" in channel else "nanosleep"
+    if arguments[0] < _CLOCKS or not 0 < arguments[1] <= _MOST_POLLED:
+        return "nanosleep"
+    return "futex" if arguments[1] in _TIMED_FUTEX_WAITS else "poll"
 
 
 class WaitReader:
@@ -96,7 +121,7 @@ class WaitReader:
     def __init__(self, image: Image, tree: Sequence[int]) -> None:
         self._image = image
         self._tree = tree
-        self._tids = set(procfs.threads(image.pid))
+        self._ids = NamespaceIds(image.pid)
         self._gil = image.python.gil() if image.python else range(0)
         self._states = image.thread_states()
 
@@ -107,7 +132,15 @@ class WaitReader:
         if state in "DT" or (state == "t" and not ptrace.registers(self._image.processor, tid)):
             return Wait("disk" if state == "D" else "stopped")
         if not call:
-            return None
+            return Wait("unknown") if state == "S" and not procfs.shows_call(tid) else None
+        return self.wait_in(tid, call)
+
+    def learn_ids(self, registers: Mapping[int, dict[str, int]]) -> None:
+        processor, number = self._image.processor, self._image.memory.number
+        pthreads = {tid: processor.pthread_of(values) for tid, values in registers.items() if values}
+        self._ids.learn({tid: processor.thread_id(each, number) for tid, each in pthreads.items() if each})
+
+    def wait_in(self, tid: int, call: BlockedCall) -> Wait:
         name, arguments = call.family, call.arguments
         if name == "futex":
             return self._futex(arguments, call.sp)
@@ -134,7 +167,7 @@ class WaitReader:
     def tid_of(self, ident: int | None) -> int | None:
         """The live thread with this pthread id."""
         tid = self._image.processor.thread_id(ident, self._image.memory.number) if ident else None
-        return tid if tid in self._tids else None
+        return self._ids.threads.get(tid) if tid else None
 
     def idents(self) -> dict[int, int]:
         """The pthread id of each Python thread, for when its registers cannot be read."""
@@ -147,13 +180,14 @@ class WaitReader:
             # A waiter wakes every few milliseconds, but only to ask again.
             return Wait("gil", owner=self.tid_of(python.gil_holder()))
         if operation == _FUTEX_LOCK_PI:
-            return Wait("mutex", timed, (memory.number(address, 4) or 0) & 0x3FFFFFFF, address)
+            holder = (memory.number(address, 4) or 0) & 0x3FFFFFFF
+            return Wait("mutex", timed, self._ids.anywhere(holder, self._tree), address)
         if not arguments[1] & _FUTEX_PRIVATE and (joined := self._native_join(address, expected)):
             return Wait("join", timed, joined)
         if expected == _CONTENDED and (owner := self._mutex_owner(address)):
-            if owner not in self._tids and arguments[1] & _FUTEX_PRIVATE:
+            if owner not in self._ids.threads and arguments[1] & _FUTEX_PRIVATE:
                 return Wait("abandoned", timed, None, address)
-            return Wait("mutex", timed, owner, address)
+            return Wait("mutex", timed, self._ids.anywhere(owner, self._tree), address)
         if joined := self._python_join(address, sp):
             return Wait("join", timed, joined)
         return Wait(
@@ -168,7 +202,7 @@ class WaitReader:
 
         That is the thread's id up to glibc 2.42, and a small state number from 2.43 on.
         """
-        if expected not in self._tids and expected not in _JOIN_STATES:
+        if expected not in self._ids.threads and expected not in _JOIN_STATES:
             return None
         step = self._image.processor.thread_descriptor_alignment
         starts = range(address & -step, max(0, address - _THREAD_DESCRIPTOR_BYTES), -step)
@@ -206,9 +240,8 @@ class WaitReader:
 
     def _child(self, wanted: int) -> Wait:
         children = [p for p in self._tree if procfs.status(p).get("PPid") == str(self._image.pid)]
-        if wanted not in children:
-            return Wait("child", owner=children[0] if len(children) == 1 else None)
-        return Wait("child", owner=wanted)
+        only = children[0] if len(children) == 1 else None
+        return Wait("child", owner=self._ids.among(wanted, children) or only)
 
     def _transfer(self, tid: int, descriptor: int, writing: bool) -> Wait:
         target = procfs.link(f"/proc/{tid}/fd/{descriptor & 0xFFFFFFFF}")
@@ -271,6 +304,7 @@ class WaitReader:
 
 def _behind_epoll(tid: int, descriptor: int, writing: bool) -> list[tuple[int, bool]]:
     listed = re.findall(rb"tfd: +(\d+) events: +(\w+)", procfs.read(f"/proc/{tid}/fdinfo/{descriptor}"))
-    if listed or procfs.link(f"/proc/{tid}/fd/{descriptor}") == "anon_inode:[eventpoll]":
+    # gVisor lists nothing, which is not to be taken for an empty set.
+    if listed or (procfs.link(f"/proc/{tid}/fd/{descriptor}") == EPOLL and procfs.shows_call(tid)):
         return [(int(number), bool(int(events, 16) & select.POLLOUT)) for number, events in listed]
     return [(descriptor, writing)]

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from faultlens.capture import procfs
 from faultlens.capture.peers import Peers
+from faultlens.capture.waits import EPOLL
 from faultlens.model.stack import Thread
 from faultlens.model.wait_graph import communication_of
 
@@ -32,6 +33,7 @@ _RUNTIMES = re.compile(
 _SYSTEM = re.compile(r"/lib(?:c|pthread|stdc\+\+|c\+\+|event\w*)[.-][^/]*$")
 _PROCESSOR_CLOCKS = re.compile(r"-\d+|[23]")
 _OUTSIDE = "outside the program"
+_UNSEEN = "cannot be seen from here"
 
 Descriptors = Sequence[tuple[int, bool]]
 """Those that a thread is blocked on, each with whether it is to be written."""
@@ -73,8 +75,13 @@ class _Search:
             return None if needs_gil else f"{who}, which is at work"
         if wait.kind in ("disk", "syscall", "semaphore"):
             return f"{who}, which is in a system call that the kernel or another program may end"
+        if wait.kind == "unknown":
+            why = f"may be writing to {wait.name}, and a stop would cut that short" if wait.name else None
+            return f"something unknown: {who} {why or 'is in a wait that could not be read'}"
         if wait.kind == "lock" and wait.name:
-            return f"a lock on {wait.name}, held {_OUTSIDE}" if self._peers.lock_leads_out(pid) else None
+            if (leads_out := self._peers.lock_leads_out(pid)) is None:
+                return f"a lock on {wait.name}, whose holder {_UNSEEN}"
+            return f"a lock on {wait.name}, held {_OUTSIDE}" if leads_out else None
         housekeeping, in_runtime = _is_housekeeping(thread), _is_runtimes_own(thread)
         if wait.timed and not housekeeping and (wait.kind == "sleep" or not in_runtime):
             return f"{who}, which {'sleeps' if wait.kind == 'sleep' else 'is in a wait with a time limit'}"
@@ -103,14 +110,20 @@ class _Search:
         if inode := _socket_inode(target):
             if self._peers.listens(pid, inode):
                 return None if connections_only else "a connection to a socket on which it listens"
-            return f"a socket whose peer is {_OUTSIDE}" if self._peers.socket_leads_out(pid, inode) else None
+            if (leads_out := self._peers.socket_leads_out(pid, inode)) is None:
+                return f"a socket whose peer {_UNSEEN}"
+            return f"a socket whose peer is {_OUTSIDE}" if leads_out else None
         if connections_only or in_runtime or target == "anon_inode:[eventfd]":
             return None
         if target.startswith("pipe:"):
             leads_out = self._peers.pipe_leads_out(target, writing=writing)
             return f"a pipe whose other end is {_OUTSIDE}" if leads_out else None
         details = procfs.fields(f"/proc/{pid}/fdinfo/{number}")
+        if target == EPOLL:
+            return f"an event loop whose files {_UNSEEN}"
         if target == "anon_inode:[timerfd]":
+            if "it_value" not in details:
+                return f"a timerfd whose setting {_UNSEEN}"
             return None if details.get("it_value") == "(0, 0)" else "a timerfd that is set"
         if any(details.get("Pid") == str(thread.pid) for thread in self._threads):
             return None  # a pidfd

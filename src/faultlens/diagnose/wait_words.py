@@ -25,6 +25,7 @@ _PHRASES = {
     "disk": "is stuck in the kernel, on a disk or a driver",
     "stopped": "is stopped by a signal",
     "syscall": "is in a system call",
+    "unknown": "is in a wait that could not be read",
 }
 
 

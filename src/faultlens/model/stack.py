@@ -7,7 +7,7 @@ from faultlens.model.record import Record
 Language = Literal["native", "python"]
 WaitKind = Literal[
     "mutex", "abandoned", "gil", "join", "child", "condition", "semaphore", "lock", "sleep", "input",
-    "socket", "pipe", "poll", "signal", "disk", "stopped", "syscall",
+    "socket", "pipe", "poll", "signal", "disk", "stopped", "syscall", "unknown",
 ]  # fmt: skip
 Activity = Literal["blocked", "spinning", "advancing"]
 

@@ -52,7 +52,8 @@ def _with_advice(seen: Failure) -> Failure:
 
 
 def require_access(pid: int) -> None:
-    if not procfs.read(f"/proc/{pid}/syscall"):
+    is_shown = procfs.shows_call(os.getpid())
+    if not (procfs.shows_call(pid) if is_shown else os.access(f"/proc/{pid}/mem", os.R_OK)):
         raise FaultlensError(f"process {pid} may not be inspected by this user", _how_to_be_allowed())
 
 
