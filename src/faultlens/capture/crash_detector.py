@@ -76,7 +76,8 @@ class CrashDetector:
             return False
         history = self._histories.setdefault(tid, _History())
         history.add(event)
-        if not procfs.has_signal(status.get("SigCgt"), number):
+        # Where handlers are not shown, only the process's death tells that there was none.
+        if "SigCgt" in status and not procfs.has_signal(status["SigCgt"], number):
             self._capture(pid, tid, fallback=event)
         elif history.futile_returns >= _REPEATS_THAT_PROVE:
             self._capture(pid, tid, fallback=event, endless=True)
@@ -106,7 +107,14 @@ class CrashDetector:
             registers = {tid: self._registers(tid)}
             if first_unhandled(live_image(pid, tid), history.events, registers):
                 self._capture(pid, tid, fallback=history.events[0])
+        if os.WIFSIGNALED(status) and self._wanted(pid) and (fatal := self._last(pid, os.WTERMSIG(status))):
+            self._capture(pid, tid, fallback=fatal)
         self.forget(tid)
+
+    def _last(self, pid: int, number: int) -> SignalEvent | None:
+        histories = filter(None, map(self._histories.get, self._tracer.threads_of(pid)))
+        events = (event for each in histories for event in each.events if event.number == number)
+        return max(events, key=lambda event: event.time, default=None)
 
     def forget(self, tid: int) -> None:
         self._histories.pop(tid, None)

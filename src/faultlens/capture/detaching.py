@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _TRACERS = (
     "gdb", "cuda-gdb", "rocgdb", "lldb", "lldb-server", "strace", "ltrace", "rr", "valgrind.bin", "valgrind",
+    "runsc",
 )  # fmt: skip
 _LEAK_CHECKERS = (b"libasan.so", b"liblsan.so", b"libclang_rt.asan", b"__asan_init", b"__lsan_")
 _DYNAMIC_STRINGS_END = 1 << 17

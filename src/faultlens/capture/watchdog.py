@@ -38,6 +38,8 @@ class Watchdog:
         self._last_look = self._quiet_since = time.monotonic()
         self._stall_after = STALL_SECONDS
         self._mentioned = False
+        self._looks_asleep = 0
+        self._silence_examined: float | None = None
         self._blocked: set[tuple[int, BlockedCall]] = set()
         self._examined: set[tuple[int, BlockedCall]] = set()
 
@@ -65,7 +67,7 @@ class Watchdog:
         quiet = self._quiet_for(pids)
         if known is not None and (known.progress != "stall" or quiet or is_abandoned(known.threads[0])):
             found: Failure | None = known
-        elif self._may_be_deadlocked(pids):
+        elif self._may_be_deadlocked(pids) or self._is_newly_asleep(pids):
             found = snapshot()
             if found and found.progress != "deadlock" and not is_abandoned(found.threads[0]):
                 found = None
@@ -110,6 +112,17 @@ class Watchdog:
             if pid in readers
         ]
         return bool(wait_cycle(threads)) or any(map(is_abandoned, threads))
+
+    def _is_newly_asleep(self, pids: list[int]) -> bool:
+        """Where /proc shows no calls only a stop tells a deadlock: one for each silence is enough."""
+        if procfs.shows_call(os.getpid()) or self._last_output == self._silence_examined:
+            return False
+        asleep = all(procfs.state(tid) != "R" for pid in pids for tid in procfs.threads(pid))
+        self._looks_asleep = self._looks_asleep + 1 if asleep and not self.wrote_recently() else 0
+        if self._looks_asleep < 2:
+            return False
+        self._looks_asleep, self._silence_examined = 0, self._last_output
+        return True
 
     def _stall(self, quiet: float, snapshot: Snapshot) -> Failure | None:
         if quiet < self._stall_after:
