@@ -44,6 +44,8 @@ class Binary:
         if link := self.elf.section(".gnu_debuglink"):
             folder, name = os.path.dirname(self.path), self.elf.string(link.offset)
             candidates += [f"{folder}/{name}", f"{folder}/.debug/{name}", f"{_DEBUG_ROOT}{folder}/{name}"]
+        if root := self.elf.path.removesuffix(self.path) if self.elf.path.endswith(self.path) else "":
+            candidates = [*(root + each for each in candidates), *candidates]  # a container's own
         for candidate in candidates:
             try:
                 if (debug := Elf(candidate)).build_id == build_id:

@@ -13,11 +13,12 @@ from faultlens.capture import procfs, ptrace
 from faultlens.capture.crash import crash_of, first_unhandled
 from faultlens.capture.fault import SignalEvent
 from faultlens.capture.image import Image, live_image
-from faultlens.capture.memory_limits import cgroup_kills
+from faultlens.capture.namespace_ids import NamespaceIds
 from faultlens.capture.process import describe_live
 from faultlens.capture.relay import file_tail
+from faultlens.capture.summary import killed_for_memory
 from faultlens.capture.tracer import Tracer
-from faultlens.model.failure import Failure, Fault
+from faultlens.model.failure import Failure, Fault, MemoryKill
 
 MOST_FAILURES = 8
 _REMEMBERED = 6
@@ -119,19 +120,14 @@ class CrashDetector:
     def forget(self, tid: int) -> None:
         self._histories.pop(tid, None)
 
-    def on_memory_kill(self, tid: int) -> bool:
-        """The machine has just counted a kill for memory, and this thread is dying of SIGKILL."""
-        pid, counted = self._tracer.process_of[tid], cgroup_kills(tid)
-        if counted == 0 or not self._wanted(pid):
-            return False
+    def on_memory_kill(self, tid: int, kill: MemoryKill) -> None:
+        """This thread is dying of SIGKILL."""
+        if not self._wanted(pid := self._tracer.process_of[tid]):
+            return
         image = live_image(pid, tid)
         info = signal.SIGKILL.to_bytes(4, "little") + bytes(124)
         failure = self._describe(image, SignalEvent(tid, info, self._registers(tid)), self._halt(pid, tid))
-        where = "its cgroup's" if counted else "the machine's"
-        message = f"killed by SIGKILL as {where} count of kills for memory (oom_kill) rose"
-        failure = replace(failure, kind="out-of-memory", fault=None, message=message, likely=counted is None)
-        self.failures[pid] = (time.monotonic(), failure)
-        return True
+        self.failures[pid] = (time.monotonic(), killed_for_memory(failure, kill))
 
     def _registers(self, tid: int) -> dict[str, int]:
         return ptrace.registers(self._processor, tid)
@@ -159,6 +155,9 @@ class CrashDetector:
     def _describe(self, image: Image, event: SignalEvent, registers: dict[int, dict[str, int]]) -> Failure:
         names = {t: procfs.thread_name(t) for t in registers}
         failure = crash_of(image, event, registers, names, describe_live(image, event.tid), "ptrace")
+        if failure.fault and (inner := failure.fault.sender):
+            sender = NamespaceIds(image.pid).anywhere(inner, set(self._tracer.process_of.values()))
+            failure = replace(failure, fault=replace(failure.fault, sender=sender))
         self.latest = time.monotonic()
         return replace(failure, excerpt=diverted_output(event.tid))
 

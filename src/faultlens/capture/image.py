@@ -7,6 +7,7 @@ from faultlens import arch
 from faultlens.arch.protocol import Processor
 from faultlens.capture import procfs
 from faultlens.capture.cpython import CPython, Evaluation, find_interpreter
+from faultlens.capture.file_view import FileView
 from faultlens.capture.memory import Memory, live_memory
 from faultlens.capture.modules import Module, Modules
 from faultlens.capture.unwind import NativeStack, Unwinder
@@ -25,6 +26,9 @@ class RawStack(Record, frozen=True):
 
 
 class Image:
+    files: FileView | None = None
+    """For a live process that does not see the files as we do."""
+
     def __init__(
         self, processor: Processor, pid: int, memory: Memory, modules: Modules, executable: str
     ) -> None:
@@ -131,7 +135,12 @@ def live_image(pid: int, tid: int | None = None) -> Image:
     if (processor := arch.native()) is None:
         raise FaultlensError(f"reading a running process needs Linux on {arch.supported()}")
     tid = tid or next((each for each in procfs.threads(pid) if procfs.state(each) not in "ZX"), pid)
-    memory = live_memory(tid)
-    same_files = procfs.link(f"/proc/{tid}/ns/mnt") == procfs.link("/proc/self/ns/mnt")
-    modules = Modules(memory, "" if same_files else f"/proc/{tid}/root", f"/proc/{tid}")
-    return Image(processor, pid, memory, modules, procfs.link(f"/proc/{tid}/exe"))
+    memory, files, others = live_memory(tid), FileView(tid), frozenset[str]()
+    if files.root:
+        from faultlens.capture.container import as_seen_inside
+
+        memory, others = as_seen_inside(memory, files)
+    modules = Modules(memory, files.root, f"/proc/{tid}", others)
+    image = Image(processor, pid, memory, modules, files.link("exe"))
+    image.files = files if files.root else None
+    return image

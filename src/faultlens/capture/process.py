@@ -28,22 +28,30 @@ def rank_of(image: Image) -> int | None:
 def describe(image: Image) -> Process:
     """What the process's memory alone says."""
     test = image.environment("PYTEST_CURRENT_TEST").get("PYTEST_CURRENT_TEST")
+    locate = image.files.locate if image.files else str
     return Process(
         pid=image.pid,
         rank=rank_of(image),
         python=image.python_version,
         test=test and test.rpartition(" (")[0],
-        libraries=tuple(map(owner_of, image.modules.paths(image.executable))),
+        libraries=tuple(owner_of(path, locate) for path in image.modules.paths(image.executable)),
     )
 
 
 def describe_live(image: Image, tid: int) -> Process:
     try:
-        shm = os.statvfs(f"/proc/{tid}/root/dev/shm")
+        shm = os.statvfs(image.files.locate("/dev/shm") if image.files else "/dev/shm")
     except OSError:
         shm = None
+    process, container = describe(image), None
+    if image.files:
+        from faultlens.capture.container import container_of
+
+        container = container_of(tid, image.files, [each.path for each in process.libraries], process.python)
     return replace(
-        describe(image),
+        process,
+        inner_pid=[None, *procfs.ids_of(image.pid)[1:]][-1],
+        container=container,
         host=os.uname().nodename or None,
         command=procfs.command(tid),
         parent=int(procfs.status(tid).get("PPid", 0)) or None,
@@ -52,7 +60,7 @@ def describe_live(image: Image, tid: int) -> Process:
         memory_limit=memory_limit(tid),
         shm_size=shm and shm.f_blocks * shm.f_frsize,
         shm_free=shm and shm.f_bavail * shm.f_frsize,
-        notebooks=_notebooks(tid),
+        notebooks=() if container else _notebooks(tid),
     )
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from faultlens.capture.fault import KINDS
 from faultlens.model.experiment import Outcome
-from faultlens.model.failure import Consequence, Failure, Kind, Process
+from faultlens.model.failure import Consequence, Failure, Kind, MemoryKill, Process
 
 if TYPE_CHECKING:
     from faultlens.capture.traced import TracedRun
@@ -25,6 +25,11 @@ def outcome_of(run: TracedRun) -> Outcome:
     failures = [failure for _, failure in crashes]
     if run.crashed and not run.timed_out and not (tree.detector and tree.root in tree.detector.failures):
         failures.append(untraced_crash(run.status - 128, tree.root, run.command))
+    # A shell or a container's init passes its child's SIGKILL on as 137.
+    was_killed = run.status == 128 + signal.SIGKILL and not failures
+    if was_killed and not tree.fully_traced and (kill := tree.memory_kills.claim(os.getpid())):
+        unseen = untraced_failure("out-of-memory", "SIGKILL", tree.root, run.command)
+        failures.append(killed_for_memory(unseen, replace(kill, certain=False)))
     if run.hang:
         failures.append(run.hang)
 
@@ -33,6 +38,8 @@ def outcome_of(run: TracedRun) -> Outcome:
         start = crashes[0][0] if crashes else float("inf")
         failures[0] = _with_neighbours(failures[0], start, list(tree.exits.values()))
         failures = [replace(failure, missing=failure.missing + missing) for failure in failures]
+    elif was_killed and tree.in_container and tree.memory_kills.unclaimed() > 0:
+        missing += ("status 137 means SIGKILL, and the machine has killed some process for memory meanwhile",)
     elif tree.root_status == signal.SIGKILL and not run.timed_out:
         missing += ("killed by SIGKILL from an unknown sender; no kill for memory was seen",)
     return Outcome(
@@ -46,7 +53,13 @@ def outcome_of(run: TracedRun) -> Outcome:
         python=tree.python,
         missing=missing,
         traced=run.capture and tree.fully_traced,
+        in_container=tree.in_container,
     )
+
+
+def killed_for_memory(failure: Failure, kill: MemoryKill) -> Failure:
+    process = replace(failure.process or Process(), memory_kill=kill)
+    return replace(failure, kind="out-of-memory", fault=None, likely=not kill.certain, process=process)
 
 
 def not_started(command: tuple[str, ...], error: int) -> Outcome:

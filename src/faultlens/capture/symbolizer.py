@@ -57,6 +57,11 @@ class Symbolizer:
         )
         self._resolve([address for address in addresses if address not in self._frames], callers)
         named = {key: tuple(f for run in runs for f in self._expand(run)) for key, runs in folded.items()}
+        if self._image.files and not self._brief:
+            from faultlens.capture.container import quoted, source_texts
+
+            texts = source_texts(self._image.files, (f.file for frames in named.values() for f in frames))
+            named = {key: tuple(quoted(frame, texts) for frame in frames) for key, frames in named.items()}
         return [named[key] for key in keys]
 
     def _fold(self, stack: RawStack) -> list[_Run]:
@@ -133,7 +138,9 @@ class Symbolizer:
 
     def _jit_name(self, address: int) -> str | None:
         """From the map that compilers write for perf when asked to."""
-        rows = procfs.read(f"/proc/{self._image.pid}/root/tmp/perf-{self._image.pid}.map", 1 << 24)
+        pid, files = self._image.pid, self._image.files
+        path = f"/tmp/perf-{[pid, *procfs.ids_of(pid)][-1]}.map"
+        rows = procfs.read(files.locate(path) if files else path, 1 << 24) if procfs.threads(pid) else b""
         for row in reversed(rows.decode(errors="replace").splitlines()):
             try:
                 start, size, name = row.split(None, 2)

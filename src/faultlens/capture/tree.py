@@ -10,7 +10,9 @@ import os
 import time
 
 from faultlens.capture import detaching, log, procfs, ptrace
+from faultlens.capture.file_view import FileView
 from faultlens.capture.job_signals import PASSED_ON, STOPS, JobSignals
+from faultlens.capture.memory_kills import MemoryKills
 from faultlens.capture.tracer import Tracer
 
 TYPE_CHECKING = False
@@ -61,6 +63,8 @@ CRASHES = (
     _signal.SIGSYS,
 )  # fmt: skip
 _MOST_EXITS = 256
+# The programs that these run are not their descendants, or not processes of this kernel.
+_CONTAINER_CLIENTS = ("docker", "docker-compose", "nerdctl", "kubectl", "podman-remote", "runsc")
 
 
 class ProcessExit:
@@ -96,6 +100,9 @@ class Tree:
         self.fully_traced = traced
         """No process ran untraced, so a death by signal cannot have gone unseen."""
         self.python: str | None = None
+        self.in_container = False
+        """A program has run that is not our file of that name."""
+        self.memory_kills = MemoryKills()
         self.capturing = True
         self.held_interrupts: list[int] | None = None
         """While a list, the processes whose SIGINT is being kept back for a snapshot."""
@@ -105,7 +112,6 @@ class Tree:
         self._interceptor = interceptor
         self._only_intercepted: set[int] = set()
         """Processes that would have been let go: their signals are no evidence."""
-        self._memory_kills = procfs.oom_kills()
         if traced:
             self.tracer.process_of[root] = root
 
@@ -201,7 +207,11 @@ class Tree:
     def _on_signal(self, tid: int, number: int) -> None:
         pid = self.tracer.process_of[tid]
         if number in CRASHES and self.capturing and pid not in self._only_intercepted:
-            self._resume(tid, number, until_syscall=self._detector().on_signal(tid, number))
+            is_watched = self._detector().on_signal(tid, number)
+            if not self._let_init_die(tid, pid, number):
+                self._resume(tid, number, until_syscall=is_watched)
+            return
+        if number in CRASHES and self._let_init_die(tid, pid, number):
             return
         if number == _signal.SIGTERM and self.observer:
             self.observer.on_terminate(tid, pid, _sender(tid))
@@ -213,6 +223,16 @@ class Tree:
             # The kernel drops an ignored signal unless the thread is traced. A handled one still gives EINTR.
             ptrace.undo_interruption(self.tracer.processor, tid)
         self._resume(tid, number)
+
+    def _let_init_die(self, tid: int, pid: int, number: int) -> bool:
+        """While a container's process 1 is traced no fault kills it: it would fault again for ever."""
+        if procfs.ids_of(pid)[-1:] != [1] or procfs.has_signal(procfs.status(tid).get("SigCgt"), number):
+            return False
+        if int.from_bytes(ptrace.signal_info(tid)[8:12], "little", signed=True) <= 0:
+            return False  # it was sent, and is dropped as it would be without us
+        del self.tracer.process_of[tid]
+        ptrace.detach(tid)
+        return True
 
     def _hold_interrupt(self, pid: int) -> bool:
         if self.held_interrupts is None and self.capturing and _signal.SIGINT in _signal.sigpending():
@@ -231,8 +251,13 @@ class Tree:
                 self._interceptor.on_exec(tid)
         if self.observer:
             self.observer.on_exec(pid)
-        executable = procfs.link(f"/proc/{pid}/exe")
-        self.python = self.python or python_as_invoked(pid, executable)
+        executable, files = procfs.link(f"/proc/{pid}/exe"), FileView(pid)
+        self.memory_kills.note(pid)
+        if files.differs_at(files.inside(executable)) or os.path.basename(executable) in _CONTAINER_CLIENTS:
+            self.in_container = True
+            self.fully_traced &= os.path.basename(executable) not in _CONTAINER_CLIENTS
+        else:
+            self.python = self.python or python_as_invoked(pid, files)
         reason = detaching.reason_to_detach(pid, executable)
         if self._interceptor:
             if detaching.checks_for_leaks(pid):
@@ -259,9 +284,8 @@ class Tree:
         pid = self.tracer.process_of[tid]
         if self.detector:
             self.detector.on_exit(tid, status)
-        killed = status == _signal.SIGKILL and pid not in self.exits
-        if killed and procfs.oom_kills() > self._memory_kills and self._detector().on_memory_kill(tid):
-            self._memory_kills += 1
+        if status == _signal.SIGKILL and pid not in self.exits and (kill := self.memory_kills.claim(tid)):
+            self._detector().on_memory_kill(tid, kill)
         if self.observer and tid == pid:
             self.observer.on_exit(pid, status)
         if (status or tid == pid) and pid not in self.exits and len(self.exits) < _MOST_EXITS:
@@ -294,12 +318,13 @@ def _sender(tid: int) -> int:
     return int.from_bytes(ptrace.signal_info(tid)[16:20], "little")
 
 
-def python_as_invoked(pid: int, executable: str) -> str | None:
+def python_as_invoked(pid: int, files: FileView) -> str | None:
     """A venv's `python` is a link, and only the link's own path leads to the venv."""
+    executable = files.link("exe")
     if not os.path.basename(executable).startswith("python"):
         return None
     name = (procfs.command(pid) or ("",))[0]
     folders = [""] if "/" in name else procfs.environment(pid).get("PATH", "").split(":")
-    directory = procfs.link(f"/proc/{pid}/cwd")
+    directory = files.link("cwd")
     paths = (os.path.normpath(os.path.join(directory, folder, name)) for folder in folders)
-    return next((path for path in paths if os.path.realpath(path) == executable), executable)
+    return next((path for path in paths if files.real_path(path) == executable), executable)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from faultlens.diagnose.kernels import with_kernel
 from faultlens.diagnose.notebook_frames import with_notebook_frames
 from faultlens.diagnose.rules import findings_in
+from faultlens.diagnose.rules.evidence import is_local
 from faultlens.diagnose.rules.steps import with_given_command
 from faultlens.diagnose.user_line import with_source_text
 from faultlens.diagnose.verdict import diagnose
@@ -15,7 +16,7 @@ from faultlens.logs.last_words import last_words
 from faultlens.logs.reader import ParsedLog, read_log
 from faultlens.logs.signals import meaning_of_status
 from faultlens.model.experiment import Experiment, Outcome
-from faultlens.model.failure import Failure, Finding
+from faultlens.model.failure import Container, Failure, Finding, Process
 
 _EXCERPT_LINES = 100
 _LONGEST_QUOTE = 1000
@@ -50,9 +51,21 @@ def conclude(outcome: Outcome, locate: Callable[[str], str] = str) -> Outcome:
             if _stands_alone(each, outcome)
         ]
     failures += [each for each in outcome.failures if each.mismatch]
-    failures = [with_notebook_frames(failure, locate) for failure in failures]
-    quoted = (with_kernel(with_source_text(failure, locate), locate) for failure in failures)
+    quoted = (_with_files(failure, outcome, locate) for failure in failures)
     return replace(outcome, failures=tuple(map(diagnose, quoted)))
+
+
+def _with_files(failure: Failure, outcome: Outcome, locate: Callable[[str], str]) -> Failure:
+    """What a container's files said was read during the capture. Ours of the same names say nothing."""
+    if outcome.in_container and not (is_local(failure) or failure.mismatch):
+        failure = replace(failure, process=replace(failure.process or Process(), container=Container()))
+    if failure.container:
+        locate = _nowhere
+    return with_kernel(with_source_text(with_notebook_frames(failure, locate), locate), locate)
+
+
+def _nowhere(path: str) -> str:
+    return ""
 
 
 def causes_in_output(outcome: Outcome, experiment: Experiment, env: Mapping[str, str]) -> tuple[Finding, ...]:
@@ -68,6 +81,7 @@ def causes_in_output(outcome: Outcome, experiment: Experiment, env: Mapping[str,
     seen = {
         each.id: each
         for each in from_files(lines, outcome.python, variables, experiment.directory or os.getcwd())
+        if not outcome.in_container
     }
     return tuple(with_given_command(seen.get(cause.id, cause), experiment.command) for cause in causes)
 
@@ -116,7 +130,11 @@ def _with_final_lines(live: Failure, status: int | None, reading: ParsedLog) -> 
 def _tells_of(logged: Failure, live: Failure) -> bool:
     ours, theirs = live.process, logged.process
     if ours and theirs:
-        if None not in (ours.pid, theirs.pid) and theirs.pid != ours.pid and live.threads:
+        if (
+            None not in (ours.pid, theirs.pid)
+            and theirs.pid not in (ours.pid, ours.inner_pid)
+            and live.threads
+        ):
             return False
         if None not in (ours.rank, theirs.rank) and theirs.rank != ours.rank:
             return False

@@ -174,12 +174,14 @@ def with_source_text(failure: Failure, locate: Callable[[str], str] = str) -> Fa
     sources = {file: source_lines(locate(file)) for file in list(dict.fromkeys(wanted))[:_MOST_FILES] if file}
 
     def quoted(frame: Frame) -> Frame:
+        if frame.source is not None:  # from a container's file
+            return replace(frame, source=frame.source or None)
         lines = sources.get(frame.file or "", ())
         if frame.cell or not frame.line or frame.line > len(lines):
             return frame
         return replace(frame, source=lines[frame.line - 1].strip()[:_LONGEST_LINE])
 
-    if not any(sources.values()):
+    if not sources:
         return failure
     return replace(
         failure, threads=tuple(replace(t, frames=tuple(map(quoted, t.frames))) for t in failure.threads)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from faultlens.model.criterion import Crash, Criterion
 from faultlens.model.experiment import Experiment, Outcome, recorded_outcome
-from faultlens.model.failure import Failure
+from faultlens.model.failure import Container, Failure
 from faultlens.model.mismatch import CheckedCalls
 from faultlens.model.record import Record
 
@@ -50,6 +50,11 @@ class Case(Record, frozen=True):
         recorded = recorded_outcome(self.status, self.failures, self.seconds)
         caches = self.experiment.caches if self.experiment else None
         return replace(recorded, output=self.output, python=python, caches=caches, numbers=self.numbers)
+
+    @property
+    def container(self) -> Container | None:
+        """Its paths name a container's files, not ours."""
+        return next(filter(None, (failure.container for failure in self.failures)), None)
 
     @property
     def can_be_reproduced(self) -> bool:

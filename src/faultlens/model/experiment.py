@@ -90,6 +90,8 @@ class Outcome(Record, frozen=True):
     """It was forked from a warm process, or started with other trials' compiled code."""
     numbers: CheckedCalls | None = None
     """None when its compiled calls were not watched."""
+    in_container: bool = False
+    """Some of its programs had files of their own, so a path in its output may not be ours."""
 
     @property
     def succeeded(self) -> bool:

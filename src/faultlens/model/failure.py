@@ -145,6 +145,25 @@ class Library(Record, frozen=True):
     version: str | None = None
 
 
+class Container(Record, frozen=True):
+    """The files of a process that has its own: none of its paths is to be opened here."""
+
+    os: str | None = None
+    packages: dict[str, str] = {}
+    """Versions by normalised distribution name."""
+
+
+class MemoryKill(Record, frozen=True):
+    """What the kernel's counts show of a kill for memory."""
+
+    evidence: tuple[str, ...]
+    limit: int | None = None
+    """The limit that was reached, or a lower one than all in sight. None when there is neither."""
+    cgroup: str | None = None
+    """The one that has that limit, if it is in sight."""
+    certain: bool = False
+
+
 class Process(Record, frozen=True):
     pid: int | None = None
     command: tuple[str, ...] = ()
@@ -167,6 +186,10 @@ class Process(Record, frozen=True):
     """The name of the machine that it ran on."""
     notebooks: tuple[str, ...] = ()
     """For a Jupyter kernel: those that it may be running, the likeliest first. Diagnosis leaves one."""
+    inner_pid: int | None = None
+    """Its id in its own pid namespace, if that is not ours. Every other id is ours."""
+    container: Container | None = None
+    memory_kill: MemoryKill | None = None
 
 
 class RelatedStack(Record, frozen=True):
@@ -240,6 +263,10 @@ class Failure(Record, frozen=True):
     def is_stuck_for_good(self) -> bool:
         """A live hang that nothing visible can end."""
         return self.progress in ("deadlock", "stall")
+
+    @property
+    def container(self) -> Container | None:
+        return self.process.container if self.process else None
 
     @property
     def failed_thread(self) -> Thread | None:

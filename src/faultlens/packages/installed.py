@@ -5,7 +5,7 @@ A crash report needs only names, versions and owners. Those come from folder nam
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from itertools import accumulate
@@ -22,14 +22,18 @@ _SITE = re.compile(r"(.*/(?:site|dist)-packages)/(.+)")
 # A `_` in the version stands for a character that only the metadata gives.
 _NAME_AND_VERSION = re.compile(r"([^-]+)-(\d[^-_]*)(?:-py\d.*)?\.(?:dist|egg)-info")
 
+Locate = Callable[[str], str]
+"""Where a path can be opened, for the packages of a container."""
+
 
 class Distribution:
     """One installed package. Its files are read when first needed."""
 
-    def __init__(self, site: str, entry: str) -> None:
+    def __init__(self, site: str, entry: str, locate: Locate = str) -> None:
         """`entry` is the name of its `.dist-info` or `.egg-info` in the folder `site`."""
         self.site = site
         self._entry = entry
+        self._locate = locate
         found = _NAME_AND_VERSION.fullmatch(entry)
         name, version = found.groups() if found else self._declared()
         self.name = normalised(name)
@@ -48,7 +52,7 @@ class Distribution:
 
     def read(self, relative: str) -> str:
         """The text of a file under `site`. Empty when it cannot be read."""
-        return decode(_read_bytes(self.path(relative)))
+        return decode(_read_bytes(self._locate(self.path(relative))))
 
     def owns(self, relative: str) -> bool:
         name = os.fsencode(relative)
@@ -126,7 +130,7 @@ class Distribution:
 
     @cached_property
     def _record(self) -> bytes:
-        return b"\n" + _read_bytes(f"{self.site}/{self._entry}/RECORD")
+        return b"\n" + _read_bytes(self._locate(f"{self.site}/{self._entry}/RECORD"))
 
     def _rows(self, containing: str) -> Iterator[list[str]]:
         import csv
@@ -138,18 +142,18 @@ class Distribution:
 Installed = dict[str, Distribution]
 
 
-def installed_on(search_path: Iterable[str]) -> Installed:
+def installed_on(search_path: Iterable[str], locate: Locate = str) -> Installed:
     """By normalised name. Of two with one name, the one that Python finds first."""
     found: Installed = {}
     for site in search_path:
-        for distribution in _distributions(site):
+        for distribution in _distributions(site, locate):
             found.setdefault(distribution.name, distribution)
     return found
 
 
-def installed_in(site: str) -> dict[str, str]:
+def installed_in(site: str, locate: Locate = str) -> dict[str, str]:
     """Versions by normalised name, for one site-packages folder."""
-    return {name: distribution.version for name, distribution in sorted(installed_on([site]).items())}
+    return {name: each.version for name, each in sorted(installed_on([site], locate).items())}
 
 
 def installer(installed: Installed, python: str) -> str:
@@ -166,13 +170,15 @@ def site_of(path: str) -> str | None:
     return found[1] if found else None
 
 
-def owner_of(path: str) -> Library:
+def owner_of(path: str, locate: Locate = str) -> Library:
     found = _SITE.fullmatch(path)
     if found is None:
         return Library(path)
     site, relative = found.groups()
     try:
-        candidates = _likely_owners(site, os.stat(site).st_mtime_ns, relative.partition("/")[0])
+        candidates = _likely_owners(
+            site, os.stat(locate(site)).st_mtime_ns, relative.partition("/")[0], locate
+        )
     except OSError:
         return Library(path)
     for distribution in candidates:
@@ -187,30 +193,30 @@ def normalised(name: str) -> str:
 
 
 @lru_cache(maxsize=64)
-def _likely_owners(site: str, modified: int, top_folder: str) -> list[Distribution]:
+def _likely_owners(site: str, modified: int, top_folder: str, locate: Locate) -> list[Distribution]:
     """The owner is nearly always named like the file's top folder, which saves reading every list."""
     prefixes = list(accumulate(normalised(top_folder)))
-    return sorted(_cached(site, modified), key=lambda each: -sum(map(each.name.startswith, prefixes)))
+    return sorted(_cached(site, modified, locate), key=lambda each: -sum(map(each.name.startswith, prefixes)))
 
 
 @lru_cache(maxsize=16)
-def _cached(site: str, _modified: int) -> list[Distribution]:
-    return _distributions(site)
+def _cached(site: str, _modified: int, locate: Locate) -> list[Distribution]:
+    return _distributions(site, locate)
 
 
-def _distributions(site: str) -> list[Distribution]:
+def _distributions(site: str, locate: Locate) -> list[Distribution]:
     try:
-        entries = sorted(os.listdir(site))
+        entries = sorted(os.listdir(locate(site)))
     except OSError:
         return []
-    found = (Distribution(site, entry) for entry in entries if _is_metadata(site, entry))
+    found = (Distribution(site, entry, locate) for entry in entries if _is_metadata(site, entry, locate))
     return [each for each in found if each.name and each.version]
 
 
-def _is_metadata(site: str, entry: str) -> bool:
+def _is_metadata(site: str, entry: str, locate: Locate) -> bool:
     """An interrupted uninstall leaves an empty folder, or one that pip renamed to start with `~`."""
     if entry.endswith(".dist-info") and entry[0] != "~":
-        return os.path.exists(f"{site}/{entry}/METADATA")
+        return os.path.exists(locate(f"{site}/{entry}/METADATA"))
     return entry.endswith(".egg-info") and entry[0] != "~"
 
 

@@ -76,6 +76,8 @@ def nearby_files(experiment: Experiment, outcome: Outcome) -> NearbyFiles:
 
 def files_named(experiment: Experiment, failures: Sequence[Failure], python: str | None) -> list[Path]:
     """The user's files among the command's words, the loaded libraries and the scripts on the stacks."""
+    if any(failure.container for failure in failures):
+        return []
     directory = absolute(experiment.directory or ".")
     commands = [
         experiment.command,

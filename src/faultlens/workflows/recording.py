@@ -109,7 +109,7 @@ def record_case(
     return save_case(
         origin,
         outcome,
-        experiment=stored,
+        experiment=stored if stored.command else None,
         context=context,
         fingerprints=fingerprints,
         sources=sources,
@@ -166,24 +166,26 @@ def _secret_arguments(
 
 def _context(experiment: Experiment, outcome: Outcome) -> Context:
     process = outcome.failures[0].process if outcome.failures else None
-    sites = [site for library in (process.libraries if process else ()) if (site := site_of(library.path))]
-    if outcome.python:
+    inside = process.container if process else None
+    libraries = process.libraries if process and not inside else ()
+    sites = [site for library in libraries if (site := site_of(library.path))]
+    if outcome.python and not inside:
         prefix = glob.escape(os.path.dirname(os.path.dirname(outcome.python)))
         minor = ".".join(process.python.split(".")[:2]) if process and process.python else "*"
         sites += glob.glob(f"{prefix}/lib/python{minor}*/site-packages")
-    packages: dict[str, str] = {}
+    packages = inside.packages if inside else {}
     for site in dict.fromkeys(sites):
         packages = installed_in(site) | packages
     system = os.uname()
     name = procfs.fields("/etc/os-release", "=").get("PRETTY_NAME", "").strip('"')
     cpu = procfs.read("/proc/cpuinfo", 4096).partition(b"model name")[2].partition(b"\n")[0].strip(b"\t :")
     return Context(
-        os=f"{name} {system.sysname} {system.release} {system.machine}".strip(),
+        os=f"{(inside.os or '') if inside else name} {system.sysname} {system.release} {system.machine}".strip(),
         cpu=cpu.decode(errors="replace") or None,
-        python=outcome.python,
+        python=None if inside else outcome.python,
         python_version=process.python if process else None,
         packages=dict(sorted(packages.items())),
-        git_commit=_git_commit(experiment.directory),
+        git_commit=None if inside else _git_commit(experiment.directory),
     )
 
 

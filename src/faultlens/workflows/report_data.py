@@ -157,7 +157,7 @@ def _snippets(sharing: Sharing) -> Iterator[Snippet]:
     }
     found = 0
     for file, line in places:
-        if file not in sources and found < _MOST_SNIPPETS:
+        if file not in sources and not sharing.case.container and found < _MOST_SNIPPETS:
             sources[file] = _source_lines(sharing, absolute(file, sharing.directory))
         if 0 < line <= len(sources.get(file, ())) and (found := found + 1) <= _MOST_SNIPPETS:
             first = max(1, line - _LINES_AROUND)

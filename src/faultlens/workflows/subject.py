@@ -103,8 +103,17 @@ def runnable_experiment(case: Case) -> Experiment:
     return experiment
 
 
+def refuse_container(case: Case) -> None:
+    if case.container:
+        raise FaultlensError(
+            f"case {case.id} failed in a container, whose files and packages are not those here",
+            "Install faultlens in the container, and catch the failure there.",
+        )
+
+
 def experiment_of(case: Case) -> Experiment:
     """The case's command as it ran. Its secrets come from our own variables, or else are dummies."""
+    refuse_container(case)
     if not (experiment := case.experiment):
         message = f"case {case.id} holds no command to run: it came from `{case.origin}`"
         raise FaultlensError(message, "Give the command after `--`.")

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from faultlens import arch
 from faultlens.capture import procfs
+from faultlens.capture.file_view import FileView
 from faultlens.capture.hang import snapshot
 from faultlens.capture.tracer import Tracer
 from faultlens.capture.tree import python_as_invoked
@@ -30,15 +31,18 @@ def attach(pid: int, seconds: float = WATCH_SECONDS) -> tuple[Capture, Failure]:
     if (processor := arch.native()) is None:
         raise FaultlensError(f"attach needs Linux on {arch.supported()}")
     pid = checked(pid)
-    environment, executable = procfs.environment(pid), procfs.link(f"/proc/{pid}/exe")
-    experiment = Experiment(procfs.command(pid), procfs.link(f"/proc/{pid}/cwd") or None)
+    environment, files = procfs.environment(pid), FileView(pid)
+    experiment = Experiment(procfs.command(pid), files.link("cwd") or None)
+    python = python_as_invoked(pid, files)
+    if files.differs_at(".") or files.differs_at(files.link("exe")):
+        experiment, python = Experiment(()), None  # here its command would run other files
     tree = [each for each in procfs.descendants(pid) if each != os.getpid()]
     seen = snapshot(tree, Tracer(processor), lambda: None, seconds)
     if seen is None:
         raise FaultlensError(f"process {pid} ended while it was being looked at")
     if not any(thread.frames for thread in seen.threads):
         require_access(pid)
-    outcome = Outcome(None, (seen,), python=python_as_invoked(pid, executable))
+    outcome = Outcome(None, (seen,), python=python)
     if seen.progress in ("waiting", "advancing"):
         return Capture(None, ()), without_secrets(_with_advice(conclude(outcome).failures[0]), environment)
     capture = keep(experiment, outcome, origin="attach", environment=environment)

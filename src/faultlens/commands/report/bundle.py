@@ -35,6 +35,7 @@ from faultlens.workflows.bundle_layout import (
 )
 from faultlens.workflows.fingerprints import SCRIPTS, SETTINGS
 from faultlens.workflows.sharing import Sharing, measured_rate, reduction_files
+from faultlens.workflows.subject import refuse_container
 
 _MOST_FOLDERS = 200
 _INPUT = "stdin"
@@ -60,6 +61,7 @@ def bundle_path(case: Case, destination: str | Path) -> Path:
     """`destination` if it ends in .tar.gz, .tgz or .zip, else a .tar.gz in the folder of that name."""
     if not case.can_be_reproduced:
         raise FaultlensError(f"case {case.id} holds no failure, so there is nothing to reproduce")
+    refuse_container(case)
     if not case.experiment or not case.experiment.command:
         raise FaultlensError(
             f"case {case.id} has no command to put in a bundle",

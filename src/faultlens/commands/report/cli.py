@@ -114,6 +114,8 @@ def _write_reports(
 def _write_bundle(case: Case, args: argparse.Namespace, answer: dict[str, object]) -> list[str]:
     if not (args.bundle or args.output):
         return []
+    if not args.bundle and case.container:
+        return ["  bundle    none: the files that failed are a container's"]
     if not args.bundle and not case.experiment:
         return ["  bundle    none: the case has no command"]
     from faultlens.commands.report.bundle import bundle_path, write_bundle

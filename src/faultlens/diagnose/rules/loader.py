@@ -39,7 +39,7 @@ def from_files(
 def _before_an_abort(failure: Failure) -> list[Finding]:
     """A library that loads its parts late, as cuDNN does, aborts when one fails."""
     process = failure.process
-    if not (process and is_local(failure)) or failure.signal != "SIGABRT":
+    if not (process and is_local(failure)) or process.container or failure.signal != "SIGABRT":
         return []
     import shutil
 

@@ -7,7 +7,7 @@ from faultlens.diagnose.platform import platform_of
 from faultlens.diagnose.rules import Rule
 from faultlens.diagnose.rules.evidence import cite, frame_with, line_with, lines_of, output_line, stack_of
 from faultlens.diagnose.rules.steps import LARGER_SHM, watch_gpu
-from faultlens.model.failure import Confidence, Failure, Finding
+from faultlens.model.failure import Confidence, Failure, Finding, MemoryKill, Process
 from faultlens.model.platform import Advice, fits
 from faultlens.model.quantities import binary_size
 
@@ -55,6 +55,8 @@ _CGROUP = (
 )
 _MACHINE = ("Out of memory: Kill", "global_oom", "due to the node running low on memory")
 _FEWER = "use fewer workers or a smaller batch"
+_RAISE_LIMIT = f"raise the limit (--mem, --memory), or {_FEWER}"
+_CONFIRM = Advice("sudo dmesg -T | grep -iE 'out of memory|oom-kill'", ("linux",))
 _SUSPICIONS = ("insufficient shared memory", "out of shared memory", "ncclShm")
 _USERS = (
     "NCCL",
@@ -148,9 +150,11 @@ def _host_memory(failure: Failure) -> Iterator[Finding]:
     """The host's memory, or the share of it that a cgroup allows, ran out."""
     if failure.kind != "out-of-memory":
         return
-    if line := output_line(failure, *_CGROUP):
+    if failure.process and failure.process.memory_kill:
+        yield _counted_kill(failure.process, failure.process.memory_kill)
+    elif line := output_line(failure, *_CGROUP):
         summary = "The job went over its memory cgroup's limit, whatever the machine itself had free."
-        yield Finding("memory-cgroup", summary, (line,), (f"raise the limit (--mem, --memory), or {_FEWER}",))
+        yield Finding("memory-cgroup", summary, (line,), (_RAISE_LIMIT,))
     elif line := output_line(failure, *_MACHINE):
         summary = "The machine ran out of memory, and the process was killed to free some."
         yield Finding("host-memory", summary, (line,), (_FEWER,))
@@ -158,9 +162,27 @@ def _host_memory(failure: Failure) -> Iterator[Finding]:
         yield _killed(failure)
 
 
+def _counted_kill(process: Process, kill: MemoryKill) -> Finding:
+    confidence: Confidence = "certain" if kill.certain else "likely"
+    held = [f"it held {process.resident_bytes >> 20:,} MiB"] if process.resident_bytes else []
+    evidence = (*kill.evidence, *held)
+    if kill.limit is None:
+        summary = (
+            "The machine ran out of memory, and the process was killed to free some."
+            if kill.certain
+            else "It was killed for memory at no limit in sight: the machine's ran out, or an outer cgroup's."
+        )
+        return Finding("host-memory", summary, evidence, (_CONFIRM, _FEWER), confidence)
+    limit = f"{kill.limit >> 20:,} MiB"
+    if kill.cgroup is None:
+        evidence += (f"a cgroup above those in sight allows {limit} (hierarchical_memory_limit)",)
+    summary = f"It was killed at the memory limit of its container or cgroup, {limit}."
+    steps = (_RAISE_LIMIT,) if kill.certain else (_RAISE_LIMIT, _CONFIRM)
+    return Finding("memory-cgroup", summary, evidence, steps, confidence)
+
+
 def _killed(failure: Failure) -> Finding:
     process = failure.process
-    confirm = Advice("sudo dmesg -T | grep -iE 'out of memory|oom-kill'", ("linux",))
     confidence: Confidence = "likely" if failure.likely else "certain"
     if process and process.memory_limit:
         limit = f"{process.memory_limit >> 20:,} MiB"
@@ -168,11 +190,11 @@ def _killed(failure: Failure) -> Finding:
         if process.resident_bytes:
             evidence.append(f"it held {process.resident_bytes >> 20:,} MiB")
         summary = f"The process was killed in a memory cgroup that allows {limit}."
-        steps = (f"raise the limit (--mem, --memory), or {_FEWER}", confirm)
+        steps = (_RAISE_LIMIT, _CONFIRM)
         return Finding("memory-cgroup", summary, tuple(evidence), steps, confidence)
     summary = "The process was killed with SIGKILL, as the kernel does when memory runs out."
     seen = failure.message or output_line(failure, "Killed", "SIGKILL") or "the process got SIGKILL"
-    return Finding("host-memory", summary, (seen,), (confirm, _FEWER), confidence)
+    return Finding("host-memory", summary, (seen,), (_CONFIRM, _FEWER), confidence)
 
 
 def _shared_memory(failure: Failure) -> Iterator[Finding]:
