@@ -221,7 +221,7 @@ class Tree:
             self.signals.root_got(number, _sender(tid))
         if number != _signal.SIGSTOP and number not in STOPS:
             # The kernel drops an ignored signal unless the thread is traced. A handled one still gives EINTR.
-            ptrace.undo_interruption(self.tracer.processor, tid)
+            self.tracer.interruptions.undo(tid, number)
         self._resume(tid, number)
 
     def _let_init_die(self, tid: int, pid: int, number: int) -> bool:

@@ -267,6 +267,8 @@ class WaitReader:
         polled = [descriptor for descriptor, _ in self.descriptors(tid, call)]
         if not polled and timed:
             return Wait("sleep", timed=True)
+        if call.name in _POLLS and not call.arguments[1] & _INT:
+            return Wait("signal")  # glibc's pause(), where the kernel has no such call
         if polled == [0] or (call.name in _SELECTS and 0 in polled):
             return Wait("input", timed, name=procfs.link(f"/proc/{tid}/fd/0") or None)
         return Wait("poll", timed)
