@@ -89,6 +89,7 @@ def supervise(
     capture: bool = True,
     client: Sequence[str] = (),
     on_start: Callable[[], None] | None = None,
+    companion: Companion | None = None,
 ) -> Outcome:
     """Run `command` with this process's environment, directory, limits and streams, leaving nothing behind.
 
@@ -106,6 +107,7 @@ def supervise(
         capture=capture,
         client=client,
         on_start=on_start,
+        companion=companion,
     )
     backend.run()
     return backend.outcome()

@@ -72,6 +72,10 @@ def user_frame(failure: Failure) -> tuple[Thread, Frame] | None:
 
 def user_line(failure: Failure) -> tuple[Thread, Frame] | None:
     """`user_frame` for a reader: a compiled function's frame stays at its first line, unlike its kernel."""
+    # A GPU's error surfaces at some later call, so the line that launched the kernel says more.
+    launches = (each.frames for each in failure.related if failure.device and each.role == "launched")
+    if launch := _innermost(next(launches, ()), "python"):
+        return failure.failed_thread or Thread(failed=True), launch
     found, kernel = user_frame(failure), failure.kernel
     if found and kernel and kernel.operations and len(kernel.lines) == 1:
         (thread, frame), line = found, kernel.lines[0]

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from faultlens.logs.prefixes import Origin
+from faultlens.model.device import DeviceState
 from faultlens.model.failure import Fault, Kind, RelatedStack
 from faultlens.model.record import Record
 from faultlens.model.stack import Frame, Thread
@@ -41,3 +42,4 @@ class Observation(Record, frozen=True):
     restated: bool = False
     default_kind: Kind = "segfault"
     """For a stack, when neither the log nor the frames suggest a kind."""
+    device: DeviceState | None = None

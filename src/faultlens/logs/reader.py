@@ -101,6 +101,7 @@ def _failure(
         excerpt=excerpt,
         missing=_missing(primary, signal, frames),
         last_words=words,
+        device=_first(observation.device for observation in observations),
     )
 
 

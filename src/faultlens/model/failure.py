@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from faultlens.model.device import DeviceState
 from faultlens.model.mismatch import Mismatch
 from faultlens.model.platform import Fact
 from faultlens.model.record import Record
@@ -253,6 +254,7 @@ class Failure(Record, frozen=True):
     """The lines that it printed just before it died, other than `message`. Only their place marks them."""
     classes: tuple[RankClass, ...] = ()
     """For the root cause of a job: all its ranks, the suspects first."""
+    device: DeviceState | None = None
 
     @property
     def is_user_error(self) -> bool:

@@ -34,11 +34,15 @@ _PROGRESS = {
     "advancing": "Still advancing",
     "waiting": "Still waiting",
 }
+# By finding. The driver spins as it waits, and is not to blame.
+_AWAITED = {"gpu-wait": "Waiting for the GPU", "gpu-callback": "Waiting for a callback on the host"}
 
 
 def title(failure: Failure) -> str:
     """Such as `Stack overflow in jaxlib 0.4.30`."""
     what = _PROGRESS[failure.progress] if failure.progress else _KINDS[failure.kind]
+    if failure.progress and (awaited := [_AWAITED[f.id] for f in failure.findings if f.id in _AWAITED]):
+        return awaited[0]
     if failure.likely:
         what = f"Likely {what[0].lower()}{what[1:]}"
     blame = failure.blame

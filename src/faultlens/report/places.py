@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from faultlens.diagnose.device import kernel_phrase, thread_phrase
 from faultlens.diagnose.wait_words import ranks_label
 from faultlens.model.failure import Failure, RankClass, UserFrame
 from faultlens.model.stack import Frame
@@ -26,6 +27,8 @@ def _listed(items: Iterable[str], most: int) -> str:
 
 def kernel_text(failure: Failure) -> str | None:
     """Such as `cpp_fused_mul_sum_0, compiled by Inductor from mul, sum at model.py:10`."""
+    if (state := failure.device) and (state.kernel or state.block):
+        return ", ".join(filter(None, (kernel_phrase(state), thread_phrase(state))))
     if not (kernel := failure.kernel):
         return None
     text = f"{kernel.name}, compiled by" if kernel.name else "code compiled by"

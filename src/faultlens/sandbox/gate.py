@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
@@ -29,6 +29,9 @@ from faultlens.sandbox import landlock, mounts, syscalls
 from faultlens.sandbox.interceptor import Interceptor
 from faultlens.sandbox.redirection import KERNEL_FOLDERS, Redirection, Usage
 from faultlens.sandbox.shadow import SHARED_MEMORY, Shadow
+
+if TYPE_CHECKING:
+    from faultlens.capture.traced import Companion
 
 ALLOW_WRITE = "FAULTLENS_ALLOW_WRITE"
 
@@ -188,11 +191,18 @@ class Sandbox:
         inspect: Callable[[Failure], Failure] | None = None,
         capture: bool = True,
         client: Sequence[str] = (),
+        companion: "Companion | None" = None,
     ) -> Outcome:
         """As `capture.supervisor.supervise`. Call `enter` first."""
         interceptor = self.interceptor()
         outcome = supervise(
-            command, timeout=timeout, inspect=inspect, interceptor=interceptor, capture=capture, client=client
+            command,
+            timeout=timeout,
+            inspect=inspect,
+            interceptor=interceptor,
+            capture=capture,
+            client=client,
+            companion=companion,
         )
         self.needs_own_tracer = bool(interceptor and interceptor.gave_up)
         return outcome
@@ -236,6 +246,7 @@ def run_once(
     *,
     may_trace: bool,
     client: Sequence[str] = (),
+    companion: "Companion | None" = None,
 ) -> Outcome:
     """As `supervise`, but confined. `may_trace` leaves ptrace to the program, where an overlay allows."""
     if not (found := support()).level:
@@ -248,7 +259,9 @@ def run_once(
         try:
             sandbox.enter()
             os.chdir(policy.directory)
-            outcome = sandbox.supervise(command, timeout=timeout, inspect=inspect, client=client)
+            outcome = sandbox.supervise(
+                command, timeout=timeout, inspect=inspect, client=client, companion=companion
+            )
             reply.write_bytes(pickle.dumps((outcome, sandbox.usage)))
         except OSError as error:
             _log.debug("cannot confine the command", exc_info=True)

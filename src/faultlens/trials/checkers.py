@@ -4,16 +4,17 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from faultlens.capture.guard_blocks import LIBRARY
 from faultlens.errors import FaultlensError
 from faultlens.frameworks.registry import gathered
 from faultlens.model.record import Record
+from faultlens.trials.gpu_dump import without_dump_variables
 from faultlens.trials.hooks import framework_hooks, install_hooks
 
-_GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg")
+_GPU_DEVICES = ("/dev/nvidiactl", "/dev/dxg", "/dev/nvgpu", "/dev/nvhost-gpu")  # The last two are a Jetson's.
 _NOTES = "guard-notes"
 _LOG_SUFFIX = ".log"
 _GAPS = {
@@ -108,7 +109,17 @@ def _valgrind(launch: CheckerCommand, scratch: Path) -> CheckerCommand:
     return CheckerCommand(command, _EVERY_OBJECT | launch.env)
 
 
-def _compute_sanitizer(launch: CheckerCommand, scratch: Path) -> CheckerCommand:
+def lacks_compute_sanitizer(variables: Mapping[str, str | None]) -> str | None:
+    """Why it cannot check a command that runs with these variables, if it cannot."""
+    env = {name: value for name, value in {**os.environ, **variables}.items() if value is not None}
+    try:
+        _find_compute_sanitizer(CheckerCommand((), env))
+    except FaultlensError as error:
+        return str(error)
+    return None
+
+
+def _find_compute_sanitizer(launch: CheckerCommand) -> str:
     toolkit = launch.env.get("CUDA_HOME") or launch.env.get("CUDA_PATH") or "/usr/local/cuda"
     hint = "It is part of the CUDA toolkit: put it on PATH, or set CUDA_HOME."
     sanitizer = _program("compute-sanitizer", launch, hint, f"{toolkit}/bin")
@@ -116,8 +127,18 @@ def _compute_sanitizer(launch: CheckerCommand, scratch: Path) -> CheckerCommand:
         raise FaultlensError(
             "compute-sanitizer needs an NVIDIA GPU, and none was found", "Use --memory alone."
         )
-    command = (sanitizer, *_COMPUTE_SANITIZER_OPTIONS, _log_option(scratch), *launch.command)
-    return CheckerCommand(command, launch.env | dict(gathered(lambda framework: framework.unpooled.items())))
+    return sanitizer
+
+
+def _compute_sanitizer(launch: CheckerCommand, scratch: Path) -> CheckerCommand:
+    command = (
+        _find_compute_sanitizer(launch),
+        *_COMPUTE_SANITIZER_OPTIONS,
+        _log_option(scratch),
+        *launch.command,
+    )
+    env = without_dump_variables(launch.env)  # The driver serves only one tool at a time.
+    return CheckerCommand(command, env | dict(gathered(lambda framework: framework.unpooled.items())))
 
 
 CHECKERS: dict[str, Callable[[CheckerCommand, Path], CheckerCommand]] = {

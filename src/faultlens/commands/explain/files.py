@@ -88,6 +88,11 @@ def _read_core(path: str, file: io.BufferedReader) -> Failure:
 
     if file.peek(18)[16:18] not in (b"\4\0", b"\0\4"):
         raise NotALogError(f"{path} is a program or a library, not a log or a core file")
+    if file.peek(20)[18:20] == b"\xbe\0":  # EM_CUDA
+        from faultlens.binary.elf import Elf
+        from faultlens.capture.cuda_core import read_cuda_core
+
+        return read_cuda_core(Elf(path))
     return read_core(path)
 
 

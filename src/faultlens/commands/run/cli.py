@@ -44,18 +44,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    if args.job and (args.numbers or args.memory or args.sync):
-        raise FaultlensError("--job does not go with --numbers, --memory or --sync")
+    looks_again = args.memory or args.sync or args.gpu_dump
+    if args.job and (args.numbers or looks_again):
+        raise FaultlensError("--job does not go with --numbers, --memory, --sync or --gpu-dump")
     if args.numbers:
         from faultlens.commands.run import numbers_cli
 
         return numbers_cli.execute(args)
-    if args.memory or args.sync:
+    if looks_again:
         from faultlens.commands.run import second_look_cli
 
         return second_look_cli.execute(args)
     if args.case:
-        raise FaultlensError("--case goes with --memory or --sync")
+        raise FaultlensError("--case goes with --memory, --sync or --gpu-dump")
     return run(
         args.command, args.timeout, args.json, args.full, args.end_deadlock, args.direct_output, args.client,
         job=args.job,

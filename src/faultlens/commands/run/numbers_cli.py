@@ -18,8 +18,8 @@ from faultlens.workflows.capturing import Capture, keep
 
 
 def execute(args: argparse.Namespace) -> int:
-    if args.memory or args.sync or args.case:
-        raise FaultlensError("--numbers does not go with --memory, --sync or --case")
+    if args.memory or args.sync or args.gpu_dump or args.case:
+        raise FaultlensError("--numbers does not go with --memory, --sync, --gpu-dump or --case")
     if not args.command:
         raise FaultlensError("there is no command to run", "Try: faultlens run --numbers -- python model.py")
     experiment = Experiment(args.command, timeout=args.timeout, client=args.client).parsed()

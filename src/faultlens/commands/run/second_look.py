@@ -1,6 +1,7 @@
 """Run a command under a memory checker, or synchronously, and add what that shows to its case."""
 
 import os
+import resource
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
@@ -9,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from faultlens.capture.supervisor import supervise
+from faultlens.commands.run.second_look_gpu import with_dumps
 from faultlens.diagnose.guarded_block import guard_findings_first, with_guarded_block
 from faultlens.diagnose.outcome import conclude
 from faultlens.diagnose.second_look import with_second_look
@@ -25,6 +27,7 @@ from faultlens.store.cases import FORMAT, load_case, update_case, write_section
 from faultlens.store.secrets import without_secrets
 from faultlens.text import decode
 from faultlens.trials.checkers import CHECKERS, CheckerCommand, checker_logs, guard_gaps, synchronous
+from faultlens.trials.gpu_dump import GpuDumps
 from faultlens.trials.setup import give_input
 from faultlens.workflows.capturing import Capture
 from faultlens.workflows.recording import record_case
@@ -40,12 +43,13 @@ _WHAT_IT_MISSES = {
 
 
 class SecondLook(Record, frozen=True):
-    """A case's section `memory` or `sync`."""
+    """A case's section `memory`, `sync` or `gpu`."""
 
     format: int
     checker: str | None
     sync: bool
     failures: tuple[Failure, ...]
+    gpu_dump: bool = False
 
 
 def run_second_look(
@@ -53,6 +57,7 @@ def run_second_look(
     *,
     checker: str | None,
     sync: bool,
+    gpu_dump: bool = False,
     timeout: float | None = None,
     in_place: bool = False,
     on_start: Callable[[], None] | None = None,
@@ -78,6 +83,11 @@ def run_second_look(
             launch = synchronous(launch, scratch)
         if checker:
             launch = CHECKERS[checker](launch, scratch)
+        dumps = GpuDumps(scratch, limit) if gpu_dump else None
+        if dumps:
+            launch = replace(launch, env=dumps.variables(launch.env))
+            # The driver ends the process with abort, and the host's core is not wanted.
+            resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
         inspect = with_guarded_block if checker in ("guard", "guard-all") else None
         client = _with_variables(experiment.client, env, launch.env)
         with _environment(launch.env):
@@ -92,12 +102,20 @@ def run_second_look(
                     inspect,
                     may_trace=checker == "compute-sanitizer",
                     client=client,
+                    companion=dumps,
                 )
             else:
                 outcome = supervise(
-                    launch.command, timeout=limit, inspect=inspect, client=client, on_start=on_start
+                    launch.command,
+                    timeout=limit,
+                    inspect=inspect,
+                    client=client,
+                    on_start=on_start,
+                    companion=dumps,
                 )
         outcome = conclude(outcome)
+        if dumps:
+            outcome = with_dumps(outcome, dumps.read())
         # Of a checker that wraps the program, the capture sees only the wrapper.
         failures = _logged_failures(scratch) or tuple(map(guard_findings_first, outcome.failures))
         refused = (f"{path} could not be changed; see --allow-write" for path in outcome.access.refused)
@@ -114,7 +132,13 @@ def _with_variables(
 
 
 def store_second_look(
-    subject: Subject, outcome: Outcome, *, checker: str | None, sync: bool, timeout: float | None = None
+    subject: Subject,
+    outcome: Outcome,
+    *,
+    checker: str | None,
+    sync: bool,
+    gpu_dump: bool = False,
+    timeout: float | None = None,
 ) -> Capture:
     """Add the outcome to the subject's case, or to a new one."""
     outcome = without_secrets(outcome)
@@ -125,8 +149,8 @@ def store_second_look(
             case = _extend(case, outcome.failures[0], checker)
         else:
             case = record_case(replace(subject.experiment, timeout=timeout), outcome)
-        section = SecondLook(FORMAT, checker, sync, outcome.failures)
-        write_section(case.id, "memory" if checker else "sync", section)
+        section = SecondLook(FORMAT, checker, sync, outcome.failures, gpu_dump)
+        write_section(case.id, "memory" if checker else "gpu" if gpu_dump else "sync", section)
     except (FaultlensError, OSError) as error:
         return Capture(outcome.status, outcome.failures, None, (str(error),))
     return Capture(outcome.status, outcome.failures, case)

@@ -1,4 +1,4 @@
-"""`run --memory` and `run --sync`: run again in a way that moves the failure to its cause."""
+"""`run --memory`, `--sync` and `--gpu-dump`: run again in a way that moves the failure to its cause."""
 
 import argparse
 
@@ -31,6 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="what checks the memory (default: guard); implies --memory",
     )
     group.add_argument("--sync", action="store_true", help="turn the frameworks' asynchronous execution off")
+    group.add_argument(
+        "--gpu-dump", action="store_true", help="name the CUDA kernel that faults or hangs, and its launch"
+    )
     group.add_argument("--case", metavar="ID", help="the case to run again")
     add_confinement_options(group)
 
@@ -45,7 +48,11 @@ def execute(args: argparse.Namespace) -> int:
     from faultlens.workflows.subject import resolve_subject
 
     if args.end_deadlock or args.direct_output:
-        raise FaultlensError("--end-deadlock and --direct-output do not go with --memory or --sync")
+        raise FaultlensError(
+            "--end-deadlock and --direct-output do not go with --memory, --sync or --gpu-dump"
+        )
+    if args.gpu_dump and args.memory:
+        raise FaultlensError("--gpu-dump does not go with a memory checker", "Run one after the other.")
     checker = args.checker if args.memory else None
     subject = resolve_subject(args.command, args.case, None, args.client, takes_input=False)
     recorder = InputRecorder() if args.command else None
@@ -57,6 +64,7 @@ def execute(args: argparse.Namespace) -> int:
             outcome,
             checker=checker,
             sync=args.sync,
+            gpu_dump=args.gpu_dump,
             timeout=args.timeout,
         )
 
@@ -65,6 +73,7 @@ def execute(args: argparse.Namespace) -> int:
         subject,
         checker=checker,
         sync=args.sync,
+        gpu_dump=args.gpu_dump,
         timeout=args.timeout,
         in_place=args.in_place,
         on_start=recorder.start if recorder else None,

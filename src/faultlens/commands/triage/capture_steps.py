@@ -1,7 +1,5 @@
 """The first steps: catch the failure, count how often it shows, and look at it a second time."""
 
-import subprocess
-import sys
 from contextlib import suppress
 from functools import partial
 
@@ -9,15 +7,13 @@ from msgspec.structs import replace
 
 from faultlens.commands.triage import numbers
 from faultlens.commands.triage.state import StepResult, TriageState
-from faultlens.diagnose.rules.steps import second_looks
 from faultlens.errors import FaultlensError, OutOfTime
 from faultlens.model.criterion import Criterion, WrongNumbers
-from faultlens.model.experiment import TIMED_OUT, Outcome
+from faultlens.model.experiment import Outcome
 from faultlens.model.quantities import counted
 from faultlens.model.trial import Trial
 from faultlens.oracles.factory import make_oracle
 from faultlens.oracles.first_failure import (
-    SECONDS_TO_SNAPSHOT,
     FirstRun,
     run_until_failure,
     unread_input_hint,
@@ -141,32 +137,3 @@ def rate(state: TriageState) -> StepResult:
     state.found(failed=oracle.failures, runs=oracle.runs)
     summary = f"failed in {oracle.failures} of {counted(oracle.runs, 'run')}"
     return "done" if finished else "unfinished", summary, ()
-
-
-def second_look(state: TriageState) -> StepResult:
-    """Take the second run that a finding asks for, in a process of its own, as a tracer must be."""
-    flags = [f"--{look}" for failure in state.result.failures[:1] for look in second_looks(failure)]
-    if not flags:
-        return "skipped", "nothing points at memory damage or asynchronous execution", ()
-    state.require_time(state.case.seconds)
-    left = state.seconds_left
-    limit = f"{max(left - SECONDS_TO_SNAPSHOT, left / 2, 0.1):.1f}s"
-    words = ["run", *flags, "--timeout", limit, "--case", state.case.id]
-    words += ["--in-place"] if state.settings.in_place else []
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", "faultlens", *words], stdin=quiet, stdout=quiet, stderr=quiet
-    ) as done:
-        try:
-            done.wait()
-        finally:
-            done.terminate()  # killed, it would leave its scratch folder
-            done.wait()
-    failures = state.case.failures
-    state.found(failures=failures)
-    name = " ".join(["run", *flags])
-    if seen := next((each for each in failures[0].findings if each.id.startswith("second-look")), None):
-        return "done", seen.summary, seen.evidence
-    if done.returncode == TIMED_OUT:
-        return "unfinished", f"`{name}` did not end in time", ()
-    return "done", f"`{name}` showed nothing more", ()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from faultlens.commands.triage import call_step, capture_steps, report_steps, search_steps
+from faultlens.commands.triage import call_step, capture_steps, report_steps, search_steps, second_look_step
 from faultlens.commands.triage.folder import TriageFolder
 from faultlens.commands.triage.state import NoTimeForRun, StepResult, TriageState
 from faultlens.errors import FaultlensError, OutOfTime
@@ -54,7 +54,7 @@ _SEARCH_STEPS = (
     *_CHEAPENING_STEPS,
     _Step("rate", capture_steps.rate, 2, runs=1),
     _Step("inputs", report_steps.trace, 2),
-    _Step("second-look", capture_steps.second_look, 2, runs=1),
+    _Step("second-look", second_look_step.second_look, 2, runs=1),
     _Step("isolate", search_steps.find_workaround, 16, runs=3),
     _LATEST,
     _Step("reduce", report_steps.find_clean_reproducer, 12, runs=2),

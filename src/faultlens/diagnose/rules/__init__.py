@@ -135,7 +135,7 @@ def _rules() -> list[tuple[Source, Rule]]:
     from faultlens.diagnose.rules import (  # noqa: I001
         alignment, bad_access, clashes, codes, compilers, cpu_feature, duplicates, fork, gil, hosts,
         initialisers, lifetime, loader, messages, mismatches, out_of_memory, ranks, signals, stack_overflow,
-        waits,
+        waits, device_faults, device_waits,
     )  # fmt: skip
 
     general = (
@@ -143,6 +143,7 @@ def _rules() -> list[tuple[Source, Rule]]:
         *lifetime.RULES, *messages.RULES, *mismatches.RULES, *out_of_memory.RULES, *ranks.RULES,
         *signals.RULES, *stack_overflow.RULES, *waits.RULES, *codes.RULES, *loader.RULES,
         *alignment.RULES, *gil.RULES, *hosts.RULES, *initialisers.RULES, *clashes.RULES,
+        *device_faults.RULES, *device_waits.RULES,
     )  # fmt: skip
     rules = [*((_GENERAL, rule) for rule in general), *exported("rules", "RULES", Rule)]
     return sorted(rules, key=lambda pair: str(pair[1].name))

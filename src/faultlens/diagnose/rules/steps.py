@@ -70,7 +70,7 @@ def with_command(finding: Finding, failure: Failure) -> Finding:
     steps = []
     for step in finding.next:
         # A second look repeats the last case's command, launcher and all.
-        step = re.sub(r"(--memory|--sync) -- COMMAND", r"\1", step)
+        step = re.sub(r"(--memory|--sync|--gpu-dump(?: --timeout \w+)?) -- COMMAND", r"\1", step)
         steps.append(step.replace("COMMAND", command) if command else step)
     return replace(finding, next=tuple(steps))
 

@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from faultlens.logs.frames import native_frame
+from msgspec.structs import replace
+
+from faultlens.logs.frames import native_frame, python_frame
 from faultlens.logs.observation import Observation
 from faultlens.logs.stream import Stream
+from faultlens.model.device import DeviceAccess, DeviceState, Space, Verb, index_of
 from faultlens.model.failure import Fault, Kind, RelatedStack
 from faultlens.model.stack import Frame, Thread
 
@@ -31,6 +34,8 @@ _HOST = (
     r"(?:\[(?P<offset>0x[0-9a-f]{1,16})\])?(?: in (?P<path>\S+))?"
 )
 _NOT_ERRORS = ("Program hit", "Leaked", "LEAK SUMMARY", "Unused memory")
+_VERBS: dict[str, Verb] = {"read": "read", "write": "write", "atomic": "atomic"}
+_SPACES: dict[str, Space] = {"global": "global", "shared": "shared", "local": "local"}
 _BANNERS = ("COMPUTE-SANITIZER", "CUDA-MEMCHECK")
 
 _Block = tuple[Kind | None, list[int]]
@@ -67,7 +72,7 @@ def _observation(stream: Stream, kind: Kind, indices: list[int]) -> Observation:
     lines = [stream.lines[index].partition(_MARK)[2] for index in indices]
     text = re.sub(r"\n(?=in )", " ", "\n".join(lines))
     kernel = tuple(filter(None, map(_kernel_frame, text.split("\n"))))
-    host = tuple(filter(None, map(_host_frame, text.split("\n"))))
+    host = _with_script_lines(tuple(filter(None, map(_host_frame, text.split("\n")))))
     access = re.search(r"(read|write) of size (\d{1,9})", lines[0])
     address = re.search(r"(?:Address|Access (?:at|to)) (0x[0-9a-f]{1,16})", text)
     fault = Fault(
@@ -86,6 +91,38 @@ def _observation(stream: Stream, kind: Kind, indices: list[int]) -> Observation:
         fault=fault if access or address else None,
         threads=(Thread(kernel or host, failed=True),),
         related=(RelatedStack("launched", host),) if kernel and host else (),
+        device=_device(text, kernel, fault) if kernel and kind == "device-error" else None,
+    )
+
+
+def _device(text: str, frames: tuple[Frame, ...], fault: Fault) -> DeviceState:
+    space = re.match(r"\w+ __(\w+)__ ", text)
+    verb = re.match(r".*\b(read|write|atomic) of size (\d{1,9})", text)
+    place = re.search(r"by thread (\(.*?\)) in block (\(.*?\))", text)
+    why = re.findall(r"(?m)^(?:(?:Address|Access (?:at|to)) 0x|and is ).*", text)
+    return DeviceState(
+        kernel=frames[-1].function,
+        frames=frames,
+        access=verb
+        and DeviceAccess(
+            _VERBS[verb[1]], int(verb[2]), _SPACES.get(space[1] if space else ""), fault.address
+        ),
+        exact=True,
+        block=index_of(place[2]) if place else None,
+        thread=index_of(place[1]) if place else None,
+        detail=" ".join(why[:2]) or None,
+    )
+
+
+def _with_script_lines(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    """Python files come without their folders, so only the script's own lines are surely the user's."""
+    last = frames[-1] if frames else Frame()
+    script = last.file if last.function == "<module>" and last.file != "__main__.py" else None
+    return tuple(
+        frame
+        if frame.language == "native" or frame.file == script or "/" in (frame.file or "")
+        else replace(frame, line=None)
+        for frame in frames
     )
 
 
@@ -97,6 +134,8 @@ def _kernel_frame(line: str) -> Frame | None:
 
 
 def _host_frame(line: str) -> Frame | None:
+    if python := re.fullmatch(r"Host Frame: ?(\S+) in (\S+\.py):(\d+)", line):
+        return python_frame(*python.groups())
     if old := re.fullmatch(r"Host Frame:(/\S+)(?: \((.+) \+ 0x\w+\))? \[0x\w+\]", line):
         return native_frame(old[2], old[1])
     if found := re.fullmatch(_HOST, line):
