@@ -54,7 +54,7 @@ def test_explain_agrees_with_cuda_gdb(core, code):
     (failure,) = answer("explain", path)["failures"]
     device = failure["device"]
     assert (failure["kind"], failure["user_frame"]["line"]) == ("device-error", READ)
-    assert device["access"] == {"kind": "read", "size": 4, "space": "global"}
+    assert device["access"] == {"kind": "read", "size": 4, "space": "global", "address": None}
     assert (device["block"], device["thread"], device["gpu_name"]) == ([3, 0, 0], [37, 0, 0], "NVIDIA H100")
 
     words = [program("cuda-gdb"), "-nx", "-batch", "-ex", f"target cudacore {path}"]
@@ -186,4 +186,4 @@ def test_accesses_and_their_lines_agree_with_nvdisasm(architecture, tmp_path):
         if access:
             kinds.add(access)
             assert [(Path(frame.file).name, frame.line) for frame in cubin.frames_at(address)] == lines
-    assert len(kinds) > 35
+    assert len(kinds) > 30

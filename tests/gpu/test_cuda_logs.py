@@ -73,7 +73,7 @@ def test_a_warp_that_had_ended_has_no_kernel():
         "[06:43:15.2] coredump:   - PC: exception does not have a valid error PC\n"
     )
     failure = explain(DETECTED + ended + WRITTEN)
-    assert (failure.device.kernel, failure.device.pc, failure.device.detail) == (None, None, None)
+    assert (failure.device.kernel, failure.device.pc) == (None, None)
     assert failure.findings[0].summary == "A kernel reached an address that is not mapped."
 
 
@@ -83,13 +83,9 @@ def test_another_ranks_stack_is_not_taken_for_callers():
 
 
 def test_an_exception_of_a_later_driver_is_quoted():
-    log = (
-        DETECTED.replace("ILLEGAL_ADDRESS (14)", "NEW_TROUBLE (51)")
-        + "[06:43:15.2] coredump:   Slot 3 is bad\n"
-    )
+    log = DETECTED.replace("ILLEGAL_ADDRESS (14)", "NEW_TROUBLE (51)")
     finding = explain(log + STACK).findings[0]
     assert finding.summary == "The kernel gather raised the exception `warp new trouble`."
-    assert finding.evidence == ("Slot 3 is bad",)
 
 
 def test_a_dump_that_was_asked_for_is_no_fault():

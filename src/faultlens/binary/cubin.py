@@ -9,6 +9,7 @@ from faultlens.binary.cubin_lines import locations
 from faultlens.binary.demangle import demangle
 from faultlens.binary.elf import SHT_SYMTAB, Elf
 from faultlens.binary.sass import INSTRUCTION_BYTES
+from faultlens.model.device import own_name
 from faultlens.model.stack import Frame
 
 _SYMBOL = struct.Struct("<IBBHQQ")
@@ -90,8 +91,7 @@ class Cubin:
         if not self._symbols or self._symbols.link >= len(sections):
             return None
         name = self._elf.string(sections[self._symbols.link].offset + function.name)
-        # A kernel's private copy of a function is called $kernel$function.
-        return demangle(name.rpartition("$")[2] if name.startswith("$") else name) or None
+        return demangle(own_name(name)) or None
 
     def _content(self, name: str) -> bytes:
         section = self._elf.section(name)

@@ -53,3 +53,8 @@ def index_of(text: str) -> Index | None:
     """From a block's or a thread's `(1,0,0)`."""
     found = re.fullmatch(r"\((\d{1,10}), ?(\d{1,10}), ?(\d{1,10})\)", text)
     return (int(found[1]), int(found[2]), int(found[3])) if found else None
+
+
+def own_name(symbol: str) -> str:
+    """A kernel's private copy of a function is called `$kernel$function`."""
+    return symbol.rpartition("$")[2] if symbol.startswith("$") else symbol

@@ -4,6 +4,7 @@ Everything is asked for through variables, and lands in the run's scratch folder
 leaves an ordinary run.
 """
 
+import fcntl
 import logging
 import os
 import stat
@@ -19,14 +20,14 @@ from faultlens.capture.tree import Tree
 from faultlens.errors import FaultlensError
 from faultlens.model.failure import Failure
 
-LONGEST_WAIT = 10.0
+LONGEST_WAIT = 20.0
 """For the dumps of a hang to be written."""
-_FIRST_BYTES_WITHIN = 5.0
+_FIRST_BYTES_WITHIN = 10.0
 _SETTLED_AFTER = 1.0
 _LOOK_EVERY = 0.25
 _LARGEST = 2 << 30
 _SKIPPED = ("nonrelocated_elf_images", "global_memory", "shared_memory", "local_memory", "constbank_memory")
-# A short write has been seen to go unnoticed.
+# vLLM's developers report that a short write goes unnoticed.
 _REQUEST = bytes(1 << 20)
 
 
@@ -81,6 +82,9 @@ class GpuDumps:
         changed = asked
         while count and (now := time.monotonic()) < asked + LONGEST_WAIT and self._tree.root_status is None:
             self._tree.drain()  # The driver's own system calls wait for us.
+            time.sleep(0.002)
+            if now < self._next_look:
+                continue
             self.act()
             if (seen := [path.stat().st_size for path in self._cores()]) != sizes:
                 sizes, changed = seen, now
@@ -88,7 +92,6 @@ class GpuDumps:
                 _SETTLED_AFTER if len(sizes) >= count and all(sizes) else _FIRST_BYTES_WITHIN
             ):
                 return
-            time.sleep(0.002)
 
     def finish(self, status: int) -> None:
         pass
@@ -124,7 +127,11 @@ def _request_dump(pipe: Path) -> bool:
     except OSError:
         return False
     try:
-        return stat.S_ISFIFO(os.fstat(descriptor).st_mode) and os.write(descriptor, _REQUEST) > 0
+        if not stat.S_ISFIFO(os.fstat(descriptor).st_mode):
+            return False
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, len(_REQUEST))
+        return os.write(descriptor, _REQUEST) > 0
     except OSError:
         return False
     finally:

@@ -31,6 +31,7 @@ static void dump(void) {
   struct scene *scene = running ? running : &idle;
   if (is_on("CUDA_COREDUMP_SHOW_PROGRESS") && scene->exception) {
     fprintf(stderr, "[06:43:15.209195] coredump: Detected an exception of type CUDBG_EXCEPTION_WARP_ILLEGAL_ADDRESS (14)\n");
+    fprintf(stderr, "[06:43:15.209477] coredump: Stack trace (lane masks: active 0xFFFFFFFF, valid 0xFFFFFFFF):\n");
     fprintf(stderr, "[06:43:15.209486] coredump:   #0\t0x%lx\t_Z6gatherPKfPKlPf\n", scene->pc);
   }
   const char *flags = getenv("CUDA_COREDUMP_GENERATION_FLAGS");
@@ -45,10 +46,6 @@ static void *serve(void *unused) {
     trigger = open(path_in("CUDA_COREDUMP_PIPE"), O_RDONLY | O_NONBLOCK);
   for (char byte;; usleep(20000)) {
     if (trigger >= 0 && read(trigger, &byte, 1) == 1) dump();
-    if (callback) {
-      callback();
-      callback = NULL;
-    }
     if (running && running->exception) {
       if (is_on("CUDA_ENABLE_COREDUMP_ON_EXCEPTION")) dump();
       error = 700;
@@ -75,9 +72,15 @@ int cuLaunchKernel(const char *kernel) {
   return is_on("CUDA_LAUNCH_BLOCKING") ? drain() : 0;
 }
 
+static void *call_back(void *unused) {
+  callback();
+  return callback = NULL;
+}
+
 int cuLaunchHostFunc(void (*function)(void)) {
+  pthread_t thread;
   callback = function;
-  return 0;
+  return pthread_create(&thread, NULL, call_back, NULL);
 }
 
 int cuStreamSynchronize(void) { return drain(); }

@@ -10,7 +10,7 @@ from faultlens.diagnose.verdict import diagnose
 from faultlens.model.experiment import Outcome
 from faultlens.model.failure import Failure, Process
 
-_NO_DUMP = "the driver wrote no GPU dump: no kernel faulted, or this driver or GPU cannot write one"
+_NO_DUMP = "the driver wrote no GPU dump: it had no cause to, or this driver or GPU cannot"
 _UNREADABLE = "the GPU's dump cannot be read: it was cut short, or was too large to keep"
 
 

@@ -1,5 +1,6 @@
 """What a GPU's exception means, and what a dump with no exception shows."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 from faultlens.diagnose.device import access_phrase, host_frames, is_launching, kernel_phrase, launch_phrase
@@ -83,7 +84,7 @@ def _exception(failure: Failure) -> Iterator[Finding]:
             evidence += ("the Python line may be later than the launch, unless launches were blocking",)
         steps = (*steps[:1], _DUMP, *steps[1:])
     if state.dump and not state.block:
-        steps = (f"faultlens explain {state.dump}  # adds the access, thread and source line", *steps)
+        steps = (f"faultlens explain {shlex.quote(state.dump)}  # adds the access, thread and source line", *steps)
     yield Finding("device-exception", f"{fault_sentence(state)}.", evidence, steps, actions=("sync",))
 
 
@@ -105,7 +106,8 @@ def _dump_begun(lines: Sequence[str]) -> Iterator[Finding]:
     begun = line_with(lines, "coredump: Writing ELF file to ") or line_with(lines, "Starting GPU coredump")
     if begun:
         summary = "The driver dumped the GPU's state, as it does at a kernel's fault or when asked to."
-        path = begun.partition("Writing ELF file to ")[2] or "FILE  # CUDA_COREDUMP_FILE, or core_*.nvcudmp"
+        named = begun.partition("Writing ELF file to ")[2]
+        path = shlex.quote(named) if named else "FILE  # CUDA_COREDUMP_FILE, or core_*.nvcudmp"
         yield Finding("gpu-dump", summary, (begun,), (f"faultlens explain {path}",), role="context")
 
 

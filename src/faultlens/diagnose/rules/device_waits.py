@@ -91,7 +91,7 @@ def _gpu_wait(failure: Failure) -> Iterator[Finding]:
             "gpu-callback", summary, (f"the driver runs the callback: {doing}", seen), steps, "likely"
         )
     elif waiter.failed:
-        summary = "The host waits for the GPU: a kernel that does not end, or a collective that a rank has not joined."
+        summary = "The host waits for the GPU: a kernel that does not end, or a collective that lacks a rank."
         evidence = [seen + "; the driver spins as it waits" * (failure.progress == "spinning"), _UNKNOWN]
         if not re.match(_SYNCHRONISES, call):
             evidence.append("that call waits for earlier kernels, but may also be slow or stuck by itself")

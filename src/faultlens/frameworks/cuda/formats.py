@@ -7,16 +7,18 @@ from faultlens.logs.formats import LogFormat
 from faultlens.logs.frames import native_frame
 from faultlens.logs.observation import Observation
 from faultlens.logs.stream import Stream
-from faultlens.model.device import DeviceState, exception_message, index_of
+from faultlens.model.device import DeviceState, exception_message, index_of, own_name
 from faultlens.model.stack import Frame, Thread
 
-_MARK = "coredump: "
-_DETECTED = "coredump: Detected an exception of type "
+_DETECTED = "Detected an exception of type CUDBG_EXCEPTION_"
 _DEBUGGER = "CUDA Exception: "
-_EXCEPTION = re.escape(_DETECTED) + r"(?:CUDBG_EXCEPTION_)?(\w+)"
-_FRAME = r"#(\d{1,4})\s+(0x[0-9a-fA-F]{1,16})(?:\s+(.*))?"
+_MARK = "coredump:"
+_STACK = "Stack trace (lane masks"
+_FRAME = r"#(\d{1,4}) (0x[0-9a-fA-F]{1,16})(?: (.*))?"
+# Cleaning may have taken the mark for a launcher's prefix, so the lines are known by their words too.
 _PROGRESS = (
-    r"- |SMs? |Device |Stack trace|#\d|Writing |Calculating |Finalizing|All done|Current working|\d+%|ERROR"
+    r"- (?:Device|SM|Warp|PC)\b|(?:SMs?|Device) \d\S* (?:has finished|is not used|are not used)|Stack trace \(lane"
+    r"|Writing (?:ELF file|out|done)|Finalizing$|All done \(took|Current working directory is|\d+%\.\.\.$"
 )
 _LAUNCH = r"(?m)^#\d+\s+(?:0x\w+ in )?(\S.{0,2000}?)<<<(\([\d,]+\)),(\([\d,]+\))>>>"
 _LONGEST_GAP = 40
@@ -24,28 +26,33 @@ _DEBUGGER_LINES = 8
 
 
 def _read_progress(stream: Stream) -> Iterator[Observation]:
-    reports: list[list[int]] = []
-    for index in stream.holding(_MARK):
-        if re.search(_EXCEPTION, stream.lines[index]):
-            reports.append([index])
-        elif reports and index - reports[-1][-1] <= _LONGEST_GAP:
-            reports[-1].append(index)
-    for report in reports:
-        stream.claimed.update(report)
-        found = re.search(_EXCEPTION, stream.lines[report[0]])
-        assert found
-        state = _state(found[1], [stream.lines[index].partition(_MARK)[2] for index in report[1:]])
-        yield _observation(stream, "cuda-coredump", report[0], report[-1], state)
+    for first in stream.holding(_DETECTED):
+        if exception := re.match(r"\w+", stream.lines[first].partition(_DETECTED)[2]):
+            report = dict(_report_after(stream, first))
+            stream.claimed.update((first, *report))
+            state = _state(exception[0], list(report.values()))
+            yield _observation(stream, "cuda-coredump", first, max(report, default=first), state)
+
+
+def _report_after(stream: Stream, first: int) -> Iterator[tuple[int, str]]:
+    """The driver's lines, without their mark. The program's own output may stand between them."""
+    last, in_stack = first, False
+    for index in range(first + 1, len(stream.lines)):
+        line = stream.lines[index]
+        if _DETECTED in line or index - last > _LONGEST_GAP:
+            return
+        text = line.rpartition(_MARK)[2].strip()
+        if _MARK in line or re.match(_PROGRESS, text) or (in_stack and re.fullmatch(_FRAME, text)):
+            last, in_stack = index, in_stack or not text or text.startswith(_STACK)
+            yield index, text
+        else:
+            in_stack = False
 
 
 def _state(exception: str, lines: list[str]) -> DeviceState:
-    text = "\n".join(line.strip() for line in lines)
+    text = "\n".join(lines)
     gpu, pc = re.search(r"(?m)^- Device: (\d{1,4})", text), re.search(r"(?m)^- PC (0x[0-9a-f]{1,16})", text)
     dump = re.search(r"(?m)^Writing ELF file to (.+)", text)
-    # Newer drivers describe some exceptions in a line of their own.
-    details = (
-        line.strip() for line in lines if line.startswith("  ") and not re.match(_PROGRESS, line.strip())
-    )
     frames = _frames(lines)
     return DeviceState(
         exception=exception.lower().replace("_", " "),
@@ -53,7 +60,6 @@ def _state(exception: str, lines: list[str]) -> DeviceState:
         frames=frames,
         pc=int(pc[1], 16) if pc else None,
         gpu=int(gpu[1]) if gpu else None,
-        detail=next(details, None),
         dump=dump[1] if dump else None,
     )
 
@@ -61,13 +67,10 @@ def _state(exception: str, lines: list[str]) -> DeviceState:
 def _frames(lines: list[str]) -> tuple[Frame, ...]:
     """The first stack. Other ranks write to the same log, with nothing to tell their lines apart."""
     frames: list[Frame] = []
-    for found in filter(None, (re.fullmatch(_FRAME, line.strip()) for line in lines)):
+    for found in filter(None, (re.fullmatch(_FRAME, line) for line in lines)):
         if int(found[1]) != len(frames):
             break
-        name = found[3] or ""
-        frames.append(
-            native_frame(name.rpartition("$")[2] if name.startswith("$") else name, address=found[2])
-        )
+        frames.append(native_frame(own_name(found[3] or ""), address=found[2]))
     return tuple(frames)
 
 
