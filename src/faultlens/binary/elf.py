@@ -49,14 +49,17 @@ class Section(Record, frozen=True):
 
 
 class Elf:
-    """`read(offset, size)` stands in for the file when the image is only in a process's memory.
+    """`read(offset, size)` stands in for the file when the image is only in a process's memory. So does
+    `descriptor` for a file with no name, which is then closed with this object.
 
     A damaged or truncated file gives fewer sections, segments or bytes, never an exception.
     """
 
-    def __init__(self, path: str | os.PathLike[str], read: Reader | None = None) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], read: Reader | None = None, descriptor: int | None = None
+    ) -> None:
         self.path = os.fspath(path)
-        self.descriptor: int | None = None
+        self.descriptor = descriptor
         self.read = read or self._open()
         header = self.read(0, _HEADER.size)
         if len(header) < _HEADER.size or not header.startswith(MAGIC):
@@ -67,11 +70,13 @@ class Elf:
         self.type: int = fields[1]
         self.machine: int = fields[2]
         self._segment_table = (fields[5], fields[10])
+        self.headers_end: int = fields[5] + fields[10] * _SEGMENT.size
         self._section_table = (fields[6], fields[12], fields[13])
 
     def _open(self) -> Reader:
         try:
-            descriptor = self.descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
+            if (descriptor := self.descriptor) is None:
+                descriptor = self.descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
         except OSError as error:
             raise FaultlensError(f"cannot read {self.path}: {error.strerror}") from error
         weakref.finalize(self, os.close, descriptor)
@@ -142,7 +147,8 @@ class Elf:
                 name_size, size, kind = struct.unpack_from("<III", data, position)
                 start = -(-(position + 12 + name_size) // step) * step
                 owner = data[position + 12 : position + 12 + name_size].rstrip(b"\0")
-                yield owner, kind, data[start : start + size]
+                if start + size <= len(data):
+                    yield owner, kind, data[start : start + size]
                 position = -(-(start + size) // step) * step
 
     @cached_property

@@ -13,6 +13,7 @@ from faultlens.capture.cpython_offsets import (
     OFFSETS_COOKIE,
     Offsets,
     offsets_of,
+    tabulated,
 )
 from faultlens.capture.memory import Memory
 from faultlens.capture.modules import Module
@@ -20,7 +21,7 @@ from faultlens.model.record import Record
 from faultlens.model.stack import Frame
 
 _MOST_LINKS = 200_000
-_LONGEST_TEXT, _LARGEST_TABLE = 4096, 1 << 22
+_LONGEST_TEXT, _LARGEST_TABLE, _LARGEST_DATA = 4096, 1 << 22, 1 << 24
 _FIRST_SHIM_OWNER = 3  # the interpreter's own entry frames, which live on the C stack
 _TAG_BITS = 7
 _MOST_HASHED_FRAMES, _MOST_HASHED_ITEMS, _HASHED_BYTES = 200, 400, 512
@@ -246,7 +247,7 @@ class CPython:
 def find_interpreter(memory: Memory, candidates: list[Module]) -> CPython | str | None:
     """The running interpreter, only its version when its offsets are unknown, or None if there is none."""
     for module in candidates:
-        runtime = module.exported("_PyRuntime")
+        runtime = module.exported("_PyRuntime") or _runtime_without_symbols(memory, module)
         version = runtime and _version(memory, module, runtime)
         if not runtime or not version:
             continue
@@ -258,11 +259,39 @@ def find_interpreter(memory: Memory, candidates: list[Module]) -> CPython | str 
     return None
 
 
+def _runtime_without_symbols(memory: Memory, module: Module) -> int | None:
+    """A core holds the interpreter's data even where its file is not at hand."""
+    if module.binary.elf.descriptor is not None or not re.match(r"(lib)?python", module.binary.name):
+        return None
+    named = _version_in_paths(memory, module)
+    offsets = tabulated(int(named.split(".")[1])) if named else None
+    for load in (load for load in module.binary.elf.loads if load.flags & 2):
+        start = (module.bias + load.address) // WORD * WORD
+        data = memory.read(start, min(load.memory_size, _LARGEST_DATA))
+        if offsets is None:
+            if (found := data.find(OFFSETS_COOKIE)) >= 0:
+                return start + found
+            continue
+        # The first interpreter, the main one, and the next one's number. A thread points back to its own.
+        for match in re.finditer(rb"(?s)\x01\0{7}", data):
+            place = start + match.start() - 2 * WORD
+            first = memory.pointer(place) if place % WORD == 0 else 0
+            if first and first == memory.pointer(place + WORD):
+                thread = memory.pointer(first + offsets.threads)
+                if thread and memory.pointer(thread + 2 * WORD) == first:
+                    return place - offsets.interpreters
+    return None
+
+
 def _version(memory: Memory, module: Module, runtime: int) -> str | None:
     published = memory.read(runtime, len(OFFSETS_COOKIE)) == OFFSETS_COOKIE
     if (place := runtime + WORD if published else module.exported("Py_Version")) is not None:
         number = memory.number(place, 4) or 0
         return f"{number >> 24}.{number >> 16 & 255}.{number >> 8 & 255}"
+    return _version_in_paths(memory, module)
+
+
+def _version_in_paths(memory: Memory, module: Module) -> str | None:
     paths = (module.binary.name, *(region.path or "" for region in memory.regions))
     return next((found[1] for path in paths if (found := re.search(r"python(3\.\d+)", path))), None)
 

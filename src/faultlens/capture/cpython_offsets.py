@@ -107,6 +107,10 @@ _PUBLISHED = {
 }
 
 
+def tabulated(minor: int) -> Offsets | None:
+    return _TABULATED.get(minor)
+
+
 def offsets_of(minor: int, memory: Memory, runtime: int) -> Offsets | None:
     """None for a release that is not known here."""
     if minor in _TABULATED:

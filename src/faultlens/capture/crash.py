@@ -66,7 +66,7 @@ def crash_of(
         )
     ]
     outer = stacks[0].native.stack_pointers[:3]
-    root = f"/proc/{event.tid}/root" if source == "ptrace" else ""
+    root = f"/proc/{event.tid}/root" if image.live else None
     fault = read_fault(image.processor, event, image.memory, outer[-1] if outer else 0, root)
     return Failure(
         kind="stack-overflow" if overflowed_stack(fault) else KINDS.get(event.number, "abort"),

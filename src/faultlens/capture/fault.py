@@ -64,9 +64,12 @@ class SignalEvent(Record, frozen=True):
 
 
 def read_fault(
-    processor: Processor, event: SignalEvent, memory: Memory, outer_stack_pointer: int, root: str = ""
+    processor: Processor, event: SignalEvent, memory: Memory, outer_stack_pointer: int, root: str | None
 ) -> Fault:
-    """`outer_stack_pointer` is that of a frame further out, which is surely on the thread's stack."""
+    """`outer_stack_pointer` is that of a frame further out, which is surely on the thread's stack.
+
+    `root` is where the process's files are. Once it has gone, a file's size says nothing of the fault.
+    """
     pc, sp = event.position(processor)
     names = _CODES.get(event.number, ())
     fault = Fault(
@@ -104,7 +107,7 @@ def read_fault(
         address=address,
         access=_access(processor, event, address, instruction, region),
         size=processor.operand_size(instruction or ""),
-        region=region and _with_file_size(region, root),
+        region=_with_file_size(region, root) if region and root else region,
         region_before=memory.region_before((region.start if region else address) - 1),
         base=_base(address, fault.registers, memory),
     )

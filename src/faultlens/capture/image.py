@@ -30,10 +30,17 @@ class Image:
     """For a live process that does not see the files as we do."""
 
     def __init__(
-        self, processor: Processor, pid: int, memory: Memory, modules: Modules, executable: str
+        self,
+        processor: Processor,
+        pid: int,
+        memory: Memory,
+        modules: Modules,
+        executable: str,
+        live: bool = True,
     ) -> None:
         self.processor = processor
         self.pid = pid
+        self.live = live
         self.memory = memory
         self.modules = modules
         self.unwinder = Unwinder(processor, memory, modules)

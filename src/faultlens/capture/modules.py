@@ -1,11 +1,11 @@
 """The libraries that are mapped into a process."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from faultlens.binary.call_frames import UnwindRow, row_at
-from faultlens.binary.elf import PT_DYNAMIC, Elf
+from faultlens.binary.elf import PT_DYNAMIC, Elf, Reader
 from faultlens.binary.resolve import Binary
 from faultlens.capture import procfs
 from faultlens.capture.memory import DELETED, Memory
@@ -38,11 +38,20 @@ class Module:
 
 
 class Modules:
-    """`root` is where the process's own view of the file system is found, and `proc` its folder in /proc."""
+    """`root` is where the process's own view of the file system is found, and `proc` its folder in /proc.
+
+    For a core, `files` has all that may be used, by the names that the process knew.
+    """
 
     def __init__(
-        self, memory: Memory, root: str = "", proc: str | None = None, changed: frozenset[str] = frozenset()
+        self,
+        memory: Memory,
+        root: str = "",
+        proc: str | None = None,
+        changed: frozenset[str] = frozenset(),
+        files: Mapping[str, Elf] | None = None,
     ) -> None:
+        self._files = files
         self._proc = proc
         self._memory = memory
         self._root = root
@@ -115,7 +124,7 @@ class Modules:
         mapped = image[0].path or ""
         if mapped.startswith("/dev/") and not mapped.startswith("/dev/shm/"):
             return None  # opening a device can have effects
-        elf = self._from_disk(image[0]) or self._from_memory(mapped, image)
+        elf = self._from_disk(image[0]) or mapped_elf(mapped, image, self._memory.read)
         if (
             elf is None
             or not elf.loads
@@ -127,12 +136,12 @@ class Modules:
 
     def _from_disk(self, region: Region) -> Elf | None:
         mapped = region.path or ""
+        if self._files is not None:
+            return self._files.get(mapped)
         if not mapped.startswith("/") or mapped in self._changed:
             return None
         if not mapped.endswith(DELETED):
             path = self._root + mapped
-        elif self._proc is None:
-            return None
         elif procfs.link(f"{self._proc}/exe") == mapped:
             path = f"{self._proc}/exe"
         else:
@@ -142,18 +151,21 @@ class Modules:
         except FaultlensError:
             return None
 
-    def _from_memory(self, path: str, image: list[Region]) -> Elf | None:
-        """A deleted library still has its unwind tables and exported names in memory."""
-        memory = self._memory
 
-        def read(offset: int, size: int) -> bytes:
-            # Two regions may map one page of the file, and only the later one holds the relocated data.
-            for region in reversed(image):
-                if 0 <= (inside := offset - region.file_offset) < region.end - region.start:
-                    return memory.read(region.start + inside, min(size, region.end - region.start - inside))
-            return b""
+def mapped_elf(path: str, regions: Sequence[Region], read_memory: Reader) -> Elf | None:
+    """A library as it lies in memory. A deleted one still has its unwind tables and exported names there."""
 
-        try:
-            return Elf(path, read)
-        except FaultlensError:
-            return None
+    def read(offset: int, size: int) -> bytes:
+        # Two regions may map one page of the file, and only the later one holds the relocated data.
+        for region in reversed(regions):
+            inside, length = offset - region.file_offset, region.end - region.start
+            if 0 <= inside < length and (
+                data := read_memory(region.start + inside, min(size, length - inside))
+            ):
+                return data
+        return b""
+
+    try:
+        return Elf(path, read)
+    except FaultlensError:
+        return None

@@ -2,13 +2,14 @@
 
 import glob
 import os
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from faultlens.capture import procfs
 from faultlens.capture.image import Image
 from faultlens.capture.memory_limits import memory_limit
-from faultlens.model.failure import Process
+from faultlens.model.failure import Library, Process
 from faultlens.packages.installed import owner_of
 
 _VARIABLES = ("RANK=", "OMPI_COMM_WORLD_RANK", "PMI", "SLURM_PROCID", "JAX_PROCESS_ID", "PYTEST_CURRENT_TEST")
@@ -25,16 +26,15 @@ def rank_of(image: Image) -> int | None:
     return rank if rank is not None else next((number for number in spawned if number is not None), None)
 
 
-def describe(image: Image) -> Process:
+def describe(image: Image, owner: Callable[[str], Library]) -> Process:
     """What the process's memory alone says."""
     test = image.environment("PYTEST_CURRENT_TEST").get("PYTEST_CURRENT_TEST")
-    locate = image.files.locate if image.files else str
     return Process(
         pid=image.pid,
         rank=rank_of(image),
         python=image.python_version,
         test=test and test.rpartition(" (")[0],
-        libraries=tuple(owner_of(path, locate) for path in image.modules.paths(image.executable)),
+        libraries=tuple(map(owner, image.modules.paths(image.executable))),
     )
 
 
@@ -43,7 +43,8 @@ def describe_live(image: Image, tid: int) -> Process:
         shm = os.statvfs(image.files.locate("/dev/shm") if image.files else "/dev/shm")
     except OSError:
         shm = None
-    process, container = describe(image), None
+    locate = image.files.locate if image.files else str
+    process, container = describe(image, lambda path: owner_of(path, locate)), None
     if image.files:
         from faultlens.capture.container import container_of
 

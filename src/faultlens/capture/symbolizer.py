@@ -140,7 +140,7 @@ class Symbolizer:
         """From the map that compilers write for perf when asked to."""
         pid, files = self._image.pid, self._image.files
         path = f"/tmp/perf-{[pid, *procfs.ids_of(pid)][-1]}.map"
-        rows = procfs.read(files.locate(path) if files else path, 1 << 24) if procfs.threads(pid) else b""
+        rows = procfs.read(files.locate(path) if files else path, 1 << 24) if self._image.live else b""
         for row in reversed(rows.decode(errors="replace").splitlines()):
             try:
                 start, size, name = row.split(None, 2)

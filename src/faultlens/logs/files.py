@@ -4,12 +4,12 @@ import io
 import re
 from collections.abc import Iterator
 from functools import partial
-from importlib import import_module
 from itertools import chain
-from typing import IO, Any
+from typing import Any
 
 import msgspec
 
+from faultlens.compression import CHUNK, decompressed
 from faultlens.errors import FaultlensError
 from faultlens.logs.formats import markers
 from faultlens.logs.prefilter import around_markers
@@ -18,16 +18,12 @@ from faultlens.text import decode, decode_chunks
 
 READ_WHOLE = 512 << 10
 LARGEST_JSON = 64 << 20
-_CHUNK = 1 << 20
 
 _JSON_KEYS = ('"cells"', '"nbformat', '"metadata"', '"app_name"')  # of a notebook or an .ips file
 _BINARY_CONTROLS = r"[\x01-\x06\x0e-\x1a\x1c-\x1f]"
-_COMPRESSED = ((b"\x1f\x8b", "gzip"), (b"BZh91AY", "bz2"), (b"\xfd7zXZ\0", "lzma"))
 _NOT_LOGS = (
     (b"PK\x03\x04", "a zip archive", "Unpack it, and give the folder."),
-    (b"\x28\xb5\x2f\xfd", "compressed with zstd", "Unpack it with `unzstd`."),
-    (b"\x04\x22\x4d\x18", "compressed with lz4", "Unpack it with `unlz4`."),
-    (b"\x7fELF", "a core file or a program", "Give a core file by its name, and uncompressed."),
+    (b"\x7fELF", "a core file or a program", None),
     (b"\x89PNG", "an image", "Paste the text instead."),
     (b"\xff\xd8\xff", "an image", "Paste the text instead."),
     (b"%PDF-", "a PDF", "Paste the text instead."),
@@ -47,30 +43,7 @@ class LogText(Record, frozen=True):
 
 def read_file(file: io.BufferedReader, name: str) -> LogText:
     """Reads `file` once from start to end, so it may be a pipe."""
-    start = file.peek(8)
-    module = next((module for magic, module in _COMPRESSED if start.startswith(magic)), None)
-    if module is None:
-        return _read_plain(iter(partial(file.read, _CHUNK), b""), name)
-    return _read_plain(_decompressed(import_module(module).open(file), name), name)
-
-
-def _decompressed(file: IO[bytes], name: str) -> Iterator[bytes]:
-    """A log that was cut off as its writer died is read as far as it goes."""
-    import lzma
-    import zlib
-
-    chunk = bytearray()
-    try:
-        while piece := file.read1(_CHUNK):  # type: ignore[attr-defined]
-            chunk += piece
-            if len(chunk) >= _CHUNK:
-                yield bytes(chunk)
-                chunk.clear()
-    except EOFError:
-        pass
-    except (OSError, zlib.error, lzma.LZMAError) as error:
-        raise FaultlensError(f"{name} is a damaged compressed file: {error}") from error
-    yield bytes(chunk)
+    return _read_plain(iter(partial(decompressed(file, name).read, CHUNK), b""), name)
 
 
 def _read_plain(chunks: Iterator[bytes], name: str) -> LogText:

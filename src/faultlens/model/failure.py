@@ -143,6 +143,10 @@ class Library(Record, frozen=True):
     path: str
     package: str | None = None
     version: str | None = None
+    build_id: str | None = None
+    """From a core file, as is `file`."""
+    file: Literal["absent", "different", "unchecked"] | None = None
+    """What kept its file from being used, or from being compared with what ran."""
 
 
 class Container(Record, frozen=True):

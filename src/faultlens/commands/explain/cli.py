@@ -5,7 +5,7 @@ import os
 import sys
 
 from faultlens.commands.answer import print_answer
-from faultlens.commands.explain.files import STANDARD_INPUT, explain_file, store_explained
+from faultlens.commands.explain.files import NO_TEXT, STANDARD_INPUT, explain_file, store_explained
 from faultlens.errors import FaultlensError
 from faultlens.report.cases import render_no_failure, render_survey
 from faultlens.workflows.github import report_to_github
@@ -22,12 +22,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a log, a core file, a folder of them or of a job; - is standard input",
     )
     parser.add_argument("--full", action="store_true", help="show every frame, thread and file")
+    parser.add_argument(
+        "--sysroot",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="for a core: where its machine's files or wheels are; may be repeated",
+    )
 
 
 def execute(args: argparse.Namespace) -> int:
     paths = [*args.files, *args.command]
     if not paths and (sys.stdin is None or sys.stdin.isatty()):
-        raise FaultlensError("explain needs a log", "Give a file or a folder, or - and then paste.")
+        raise FaultlensError(
+            "explain needs a log", _kept_core() or "Give a file or a folder, or - and then paste."
+        )
+    for root in args.sysroot:
+        if not os.path.isdir(root):
+            raise FaultlensError(f"--sysroot needs a folder, and {root} is not one")
     if len(paths) > 1 or (paths and os.path.isdir(paths[0])):
         from faultlens.commands.explain.job import explain_job
 
@@ -38,10 +50,24 @@ def execute(args: argparse.Namespace) -> int:
     return 0
 
 
+def _kept_core() -> str | None:
+    """An offer of the newest."""
+    import shlex
+    import time
+
+    from faultlens.capture.cores.kept import kept_cores
+
+    if not (cores := kept_cores()):
+        return None
+    core, when = cores[0], time.strftime("%Y-%m-%d %H:%M", time.localtime(cores[0].written))
+    command = f"faultlens explain {shlex.quote(core.path)}"
+    return f"The newest core that {core.keeper} kept is of {core.program}, from {when}: {command}"
+
+
 def _explain_many(args: argparse.Namespace, paths: list[str]) -> None:
     from faultlens.commands.explain.groups import survey_files
 
-    survey = survey_files(paths, workers=min(os.cpu_count() or 1, _MOST_WORKERS))
+    survey = survey_files(paths, workers=min(os.cpu_count() or 1, _MOST_WORKERS), sysroots=args.sysroot)
     print_answer(args, render_survey(survey, args.full), survey)
     report_to_github(survey.failures, None)
 
@@ -49,7 +75,9 @@ def _explain_many(args: argparse.Namespace, paths: list[str]) -> None:
 def _explain_one(args: argparse.Namespace, path: str) -> None:
     from faultlens.report.terminal import render_failures
 
-    found = explain_file(path)
+    found = explain_file(path, args.sysroot)
+    if found.missing == (NO_TEXT,) and not (args.files or args.command) and (offer := _kept_core()):
+        raise FaultlensError("explain needs a log", offer)
     if not found.failures and path != STANDARD_INPUT:
         from faultlens.commands.explain.job import explain_job
 

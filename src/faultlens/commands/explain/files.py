@@ -2,12 +2,15 @@
 
 import io
 import os
+import re
 import stat
 import sys
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from faultlens.commands.explain.local_symbols import with_local_symbols
+from faultlens.compression import decompressed
 from faultlens.diagnose.platform import platform_around
 from faultlens.diagnose.rules import findings_of_log
 from faultlens.diagnose.similarity import traits_of
@@ -24,8 +27,10 @@ from faultlens.store.index import Index, open_index
 from faultlens.store.secrets import without_secrets
 
 STANDARD_INPUT = "-"
+NO_TEXT = "It holds no text."
 _INCOMPLETE = "The log mentions errors so often that only the first mentions of each, and its end, were read."
 _LINES_FOR_FINDINGS = 20_000
+_APPORT = re.compile(rb"(?:\xef\xbb\xbf)?(?:\w+: .*\n){0,8}ProblemType: ")
 
 
 class Explanation(Record, frozen=True):
@@ -45,26 +50,32 @@ class FileContents(Record, frozen=True):
     """All that could matter was read."""
 
 
-def explain_file(path: str) -> Explanation:
+def explain_file(path: str, sysroots: Sequence[str] = ()) -> Explanation:
     """What a log, a core file or (`-`) standard input shows, without secrets. Nothing is stored."""
-    evidence = read_evidence(path)
+    evidence = read_evidence(path, sysroots)
     if evidence.failures:
         return Explanation(without_secrets(tuple(map(diagnose, evidence.failures))))
     findings = without_secrets(findings_of_log(evidence.lines[-_LINES_FOR_FINDINGS:]))
     if not evidence.complete:
         return Explanation((), findings, (_INCOMPLETE,))
-    return Explanation((), findings, () if evidence.lines else ("It holds no text.",))
+    return Explanation((), findings, () if evidence.lines else (NO_TEXT,))
 
 
-def read_evidence(path: str) -> FileContents:
+def read_evidence(path: str, sysroots: Sequence[str] = ()) -> FileContents:
     name = "standard input" if path == STANDARD_INPUT else path
     try:
         with _opened(path) as file:
             status = os.fstat(file.fileno())
             regular = stat.S_ISREG(status.st_mode)
-            if regular and path != STANDARD_INPUT and file.peek(4).startswith(b"\x7fELF"):
-                return FileContents((_read_core(path, file),))
-            log = read_file(file, name)
+            stream = decompressed(file, name)
+            if _APPORT.match(stream.peek(1)):
+                from faultlens.capture.cores.unpacking import from_apport
+
+                stream = from_apport(stream, name)
+            if stream.peek(4).startswith(b"\x7fELF"):
+                in_place = regular and stream is file and path != STANDARD_INPUT
+                return FileContents((_read_core(path, name, stream, in_place, sysroots),))
+            log = read_file(stream, name)
     except OSError as error:
         raise FaultlensError(f"cannot read {name}: {error.strerror}") from error
     parsed = read_log(log.text)
@@ -83,12 +94,24 @@ def _opened(path: str) -> io.BufferedReader:
     return open(path, "rb")
 
 
-def _read_core(path: str, file: io.BufferedReader) -> Failure:
-    from faultlens.capture.core import read_core
+def _read_core(
+    path: str, name: str, stream: io.BufferedReader, in_place: bool, sysroots: Sequence[str]
+) -> Failure:
+    from faultlens.binary.elf import Elf
+    from faultlens.capture.cores.places import Places
+    from faultlens.capture.cores.reader import read_core
 
-    if file.peek(18)[16:18] not in (b"\4\0", b"\0\4"):
-        raise NotALogError(f"{path} is a program or a library, not a log or a core file")
-    return read_core(path)
+    if stream.peek(18)[16:18] not in (b"\4\0", b"\0\4"):
+        raise NotALogError(f"{name} is a program or a library, not a log or a core file")
+    if in_place:
+        core = Elf(path)
+    else:
+        from faultlens.capture.cores.unpacking import spooled
+
+        core = spooled(stream, name)
+    if path == STANDARD_INPUT:
+        return read_core(core, Places(sysroots))
+    return read_core(core, Places(sysroots, os.path.dirname(os.path.abspath(path))), os.path.getmtime(path))
 
 
 def store_explained(path: str, failures: tuple[Failure, ...]) -> Case:

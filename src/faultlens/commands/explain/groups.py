@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from faultlens.commands.explain.files import STANDARD_INPUT, read_evidence, stored_once
 from faultlens.diagnose.grouping import group, identity
@@ -33,12 +34,12 @@ class _FileResult(Record, frozen=True):
     """Why the file could not be read."""
 
 
-def survey_files(paths: Sequence[str], workers: int = 1) -> Survey:
+def survey_files(paths: Sequence[str], workers: int = 1, sysroots: Sequence[str] = ()) -> Survey:
     """Group the root causes of many files and folders, and store one case for each distinct bug."""
     failed: list[tuple[str, Traits]] = []
     examples: dict[Traits, _FileResult] = {}
     quiet, skipped = [], {}
-    for result in _read_all(_files(paths), workers):
+    for result in _read_all(_files(paths), workers, sysroots):
         if result.problem:
             skipped[result.path] = result.problem
         elif result.traits:
@@ -65,9 +66,10 @@ def survey_files(paths: Sequence[str], workers: int = 1) -> Survey:
     return Survey(first, tuple(causes), tuple(groups), tuple(quiet), skipped, tuple(problems))
 
 
-def _read_all(files: Sequence[str], workers: int) -> Iterator[_FileResult]:
+def _read_all(files: Sequence[str], workers: int, sysroots: Sequence[str]) -> Iterator[_FileResult]:
+    read = partial(_read_one, sysroots=sysroots)
     if workers == 1 or len(files) < _FEWEST_FOR_WORKERS or STANDARD_INPUT in files or sys.platform != "linux":
-        yield from map(_read_one, files)
+        yield from map(read, files)
         return
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
@@ -75,14 +77,14 @@ def _read_all(files: Sequence[str], workers: int) -> Iterator[_FileResult]:
     # Ctrl-C reaches the workers too. Unlike Python's handler, the default one ends them without a traceback.
     pool = ProcessPoolExecutor(workers, get_context("fork"), signal.signal, (signal.SIGINT, signal.SIG_DFL))
     try:
-        yield from pool.map(_read_one, files, chunksize=_FILES_PER_TASK)
+        yield from pool.map(read, files, chunksize=_FILES_PER_TASK)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _read_one(path: str) -> _FileResult:
+def _read_one(path: str, sysroots: Sequence[str]) -> _FileResult:
     try:
-        failures = read_evidence(path).failures
+        failures = read_evidence(path, sysroots).failures
     except FaultlensError as error:
         return _FileResult(path, problem=str(error))
     return _FileResult(path, failures, identity(traits_of(identify(failures[0]))) if failures else None)
