@@ -79,9 +79,11 @@ def explain_text(text: str) -> tuple[Failure, ...]:
     return without_secrets(tuple(map(diagnose, read_text(text))))
 
 
-def explain_file(path: _Path) -> tuple[Failure, ...]:
+def explain_file(path: _Path, *, sysroot: _Path | None = None) -> tuple[Failure, ...]:
     """The failures in a log file or a core file, the root cause first. Nothing is stored."""
-    return explaining.explain_file(os.path.abspath(path)).failures
+    sysroots = [] if sysroot is None else [os.fspath(sysroot)]
+    explaining.check_sysroots(sysroots)
+    return explaining.explain_file(os.path.abspath(path), sysroots).failures
 
 
 def same_bug(first: Failure, second: Failure) -> bool:

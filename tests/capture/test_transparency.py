@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import resource
 import shlex
 import signal
 import struct
@@ -222,11 +223,12 @@ def test_without_ptrace_python_frames_remain_and_the_gap_is_named(tmp_path):
     done = subprocess.run(
         [forbid, *FAULTLENS, "run", "--json", "-", "--", sys.executable, SCRIPT, "sort_records"],
         capture_output=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CORE, (0, 0)),
     )
     (failure,) = json.loads(done.stdout)["failures"]
     assert (done.returncode, failure["kind"]) == (139, "segfault")
     assert len(lines_in(SCRIPT, frames_of(failure))) == 4
-    assert "ptrace was refused" in failure["missing"][0]
+    assert "ptrace was refused" in failure["missing"][0] and "no core" in failure["missing"][1]
 
 
 def test_another_processor_gets_the_fallback():

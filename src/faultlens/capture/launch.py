@@ -9,11 +9,16 @@ from faultlens.capture.relay import Relay
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from faultlens.capture.tree import Interceptor
 
 
 class Launch:
-    """`refusal` is the errno with which tracing was denied, or 0."""
+    """`refusal` is the errno with which tracing was denied, or 0.
+
+    `on_refusal` is called before the command starts, with its pid, and gives a `NAME=value` to set for it.
+    """
 
     def __init__(
         self,
@@ -22,6 +27,7 @@ class Launch:
         signal_mask: set[int],
         options: int,
         interceptor: "Interceptor | None",
+        on_refusal: "Callable[[int], bytes] | None" = None,
     ) -> None:
         gate, opener = os.pipe()
         self._errors, error_writer = os.pipe()
@@ -29,10 +35,13 @@ class Launch:
         if self.pid == 0:
             try:
                 os.close(opener)
-                traced = os.read(gate, 1) == b"t"
+                word = os.read(gate, 256)
+                if b"=" in word:
+                    name, _, value = os.fsdecode(word).partition("=")
+                    os.environ[name] = value
                 if interceptor:  # With no tracer its filter fails every write, so that is safe too.
                     interceptor.install()
-                _become(command, relay, signal_mask, traced)
+                _become(command, relay, signal_mask, traced=word == b"t")
             except OSError as error:
                 os.write(error_writer, bytes([error.errno or 0]))
             except Exception:
@@ -41,7 +50,7 @@ class Launch:
             finally:
                 os._exit(127)
         self.refusal = ptrace.seize(self.pid, options | (1 << ptrace.EVENT_SECCOMP if interceptor else 0))
-        os.write(opener, b"u" if self.refusal else b"t")
+        os.write(opener, b"t" if not self.refusal else on_refusal(self.pid) if on_refusal else b"u")
         for descriptor in (gate, opener, error_writer):
             os.close(descriptor)
 

@@ -22,8 +22,12 @@ def outcome_of(run: TracedRun) -> Outcome:
     if run.launch_error:
         return not_started(run.command, run.launch_error)
     crashes = sorted(tree.detector.failures.values(), key=lambda crash: crash[0]) if tree.detector else []
-    failures = [failure for _, failure in crashes]
-    if run.crashed and not run.timed_out and not (tree.detector and tree.root in tree.detector.failures):
+    failures = [failure for _, failure in crashes] + run.dumped
+    seen = [
+        *(tree.detector.failures if tree.detector else ()),
+        *(f.process.pid for f in run.dumped if f.process),
+    ]
+    if run.crashed and not run.timed_out and tree.root not in seen:
         failures.append(untraced_crash(run.status - 128, tree.root, run.command))
     # A shell or a container's init passes its child's SIGKILL on as 137.
     was_killed = run.status == 128 + signal.SIGKILL and not failures

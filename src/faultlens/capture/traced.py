@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from faultlens.arch.protocol import Processor
     from faultlens.capture.client import Client
+    from faultlens.capture.cores.of_children import ChildCores
     from faultlens.capture.tree import Interceptor
     from faultlens.capture.watchdog import Watchdog
     from faultlens.model.experiment import Outcome
@@ -80,7 +81,12 @@ class TracedRun:
         companion: Companion | None = None,
     ) -> None:
         self.command = command
-        self.launcher: Callable[[tuple[str, ...], Relay, set[int], int, Interceptor | None], Launch] = Launch
+        self.launcher: Callable[[tuple[str, ...], Relay, set[int], int, Interceptor | None], Launch] = (
+            Launch if owns_tree else self._launch_or_ask_for_cores
+        )
+        self.dumped: list[Failure] = []
+        """The crashes that were read from core files."""
+        self._cores: ChildCores | None = None
         self.hang: Failure | None = None
         self.timed_out = False
         self.launch_error = 0
@@ -144,6 +150,17 @@ class TracedRun:
                 lambda command: Launch(command, self.relay, mask, options, self._interceptor),
             )
 
+    def _launch_or_ask_for_cores(
+        self, command: tuple[str, ...], relay: Relay, mask: set[int], options: int, interceptor: Interceptor | None
+    ) -> Launch:
+        return Launch(command, relay, mask, options, interceptor, self._ask_for_cores)
+
+    def _ask_for_cores(self, pid: int) -> bytes:
+        from faultlens.capture.cores.of_children import MARKER, ChildCores
+
+        self._cores = ChildCores(pid)
+        return f"{MARKER}={self._cores.token}".encode()
+
     def _follow(self) -> None:
         tree, never = self.tree, float("inf")
         deadline = self._started + (self._timeout or never)
@@ -172,6 +189,7 @@ class TracedRun:
             for_client = self._client.next_look if self._client else never
             for_companion = self._companion.act() if self._companion else never
             due = min(deadline, next_look, next_step, for_client, for_companion, tree.signals.next_due())
+            due = min(due, self._cores.follow(tree.root)) if self._cores else due
             pause = due - time.monotonic()
             if info := _signal.sigtimedwait(_HANDLED, min(max(pause, 0), 3600)):
                 if info.si_signo == _signal.SIGALRM:
@@ -287,6 +305,12 @@ class TracedRun:
                 self.hang = None  # it was no hang after all
         self.relay.finish(others_remain=self.tree.release())
         self.launch_error = self._launch.error()
+        if self._cores:
+            dumped = self.crashed and os.WCOREDUMP(self.tree.root_status or 0)
+            self.dumped = self._cores.collect(dumped)
+            if self.crashed and not self.dumped:
+                reason = self._cores.obstacle or ("it was not found" if dumped else "the kernel wrote none")
+                self.tree.missing.append(f"no core to read instead: {reason}")
         if self._companion:
             self._companion.finish(self.status)
         log(__name__, "status %d after %.3f s; missing: %s", self.status, self.seconds, self.tree.missing)
@@ -305,7 +329,9 @@ class TracedRun:
     def uneventful(self) -> bool:
         if self._client and self.tree.client is None:
             return False
-        return self.status == 0 and not (self.tree.detector and self.tree.detector.failures)
+        return (
+            self.status == 0 and not self.dumped and not (self.tree.detector and self.tree.detector.failures)
+        )
 
     def pass_interrupt_to_shell(self) -> None:
         if self.tree.root_status == _signal.SIGINT and parent_is_shell():

@@ -50,12 +50,13 @@ class Dump:
         def read(address: int, size: int) -> bytes:
             data = self._read(address, size)
             address, region = address + len(data), memory.region(address + len(data))
-            if len(data) == size or region is None or region.path not in libraries:
+            library = libraries.get(region.path or "") if region else None
+            if len(data) == size or region is None or library is None:
                 return data
             if "w" in region.permissions and self._load_with(address):
                 return data  # it was cut off, and the file has only the first values
             offset = address - region.start + region.file_offset
-            return data + libraries[region.path].read(offset, min(size - len(data), region.end - address))
+            return data + library.read(offset, min(size - len(data), region.end - address))
 
         memory = Memory(self._regions(libraries), read, self._notes.page_size)
         return memory

@@ -34,8 +34,6 @@ class ChildCores:
     def __init__(self, root: int) -> None:
         """Before `root` starts the command."""
         self.token = os.urandom(8).hex()
-        self.obstacle: str | None = None
-        """Why there will be no core."""
         self._pids, self._started, self._pause = {root}, time.time() - 0.05, _FIRST_PAUSE
         self._next_look = 0.0
         self._pattern = os.fsdecode(procfs.read(f"{_SETTINGS}/core_pattern")).strip()
@@ -48,6 +46,7 @@ class ChildCores:
         soft, self._hard = resource.getrlimit(resource.RLIMIT_CORE)
         self._only_ours = soft == 0
         self.obstacle = self._find_obstacle()
+        """Why there will be no core."""
         if self._only_ours and not self.obstacle:
             self._set_limit(root, self._room())
 
@@ -108,16 +107,19 @@ class ChildCores:
         except OSError:
             return False
 
-    def collect(self, dumped: bool, survivors: list[int]) -> "list[Failure]":
+    def collect(self, dumped: bool) -> "list[Failure]":
         """The crashes, the earliest first. `dumped` says that a core is on its way."""
         if self.obstacle:
             return []
-        for pid in survivors if self._only_ours else ():
-            self._set_limit(pid, 0)
+        for pid in self._pids if self._only_ours else ():
+            if procfs.environment(pid).get(MARKER) == self.token:  # it outlives the run
+                self._set_limit(pid, 0)
         if self._has_keeper:
             return _crashes_in(self._kept(_KEEPER_SECONDS * dumped))
         folders = self._folders | set(_folders_near(".")) if self._is_relative else self._folders
-        paths = sorted(filter(self._is_ours, filter(self._is_new, self._files(folders))), key=os.path.getmtime)
+        paths = sorted(
+            filter(self._is_ours, filter(self._is_new, self._files(folders))), key=os.path.getmtime
+        )
         try:
             return _crashes_in(paths)
         finally:
@@ -131,7 +133,9 @@ class ChildCores:
         deadline = time.monotonic() + patience
         while True:
             new = (core for core in reversed(kept_cores()) if core.written >= self._started)
-            if (paths := [core.path for core in new if core.pid in self._pids]) or time.monotonic() >= deadline:
+            if (
+                paths := [core.path for core in new if core.pid in self._pids]
+            ) or time.monotonic() >= deadline:
                 return paths
             time.sleep(0.1)
 

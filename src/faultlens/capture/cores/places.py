@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import takewhile
 
 from faultlens.binary.elf import ET_CORE, Elf
 from faultlens.errors import FaultlensError
@@ -30,11 +31,8 @@ class Places:
     def in_sysroots(self, path: str) -> Iterator[str]:
         """Those at the same path, then those of the same name, the most alike in their folders first."""
         yield from (root + path for root in self.sysroots)
-        parts = path.split("/")[::-1]
-        namesakes = self._by_name.get(parts[0], [])
-        yield from sorted(
-            namesakes, key=lambda each: -len(os.path.commonprefix([each.split("/")[::-1], parts]))
-        )
+        namesakes = self._by_name.get(os.path.basename(path), [])
+        yield from sorted(namesakes, key=lambda each: -_shared_ending(each, path))
 
     def with_name(self, path: str) -> Iterator[str]:
         """The cheap guesses come before any search."""
@@ -100,6 +98,11 @@ class Places:
             if elf.type != ET_CORE and elf.build_id:
                 found.setdefault(elf.build_id, []).append(elf.path)
         return found
+
+
+def _shared_ending(first: str, second: str) -> int:
+    pairs = zip(first.split("/")[::-1], second.split("/")[::-1], strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
 def _runs(path: str) -> bool:

@@ -5,7 +5,13 @@ import os
 import sys
 
 from faultlens.commands.answer import print_answer
-from faultlens.commands.explain.files import NO_TEXT, STANDARD_INPUT, explain_file, store_explained
+from faultlens.commands.explain.files import (
+    NO_TEXT,
+    STANDARD_INPUT,
+    check_sysroots,
+    explain_file,
+    store_explained,
+)
 from faultlens.errors import FaultlensError
 from faultlens.report.cases import render_no_failure, render_survey
 from faultlens.workflows.github import report_to_github
@@ -37,9 +43,7 @@ def execute(args: argparse.Namespace) -> int:
         raise FaultlensError(
             "explain needs a log", _kept_core() or "Give a file or a folder, or - and then paste."
         )
-    for root in args.sysroot:
-        if not os.path.isdir(root):
-            raise FaultlensError(f"--sysroot needs a folder, and {root} is not one")
+    check_sysroots(args.sysroot)
     if len(paths) > 1 or (paths and os.path.isdir(paths[0])):
         from faultlens.commands.explain.job import explain_job
 

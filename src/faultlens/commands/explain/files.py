@@ -61,6 +61,12 @@ def explain_file(path: str, sysroots: Sequence[str] = ()) -> Explanation:
     return Explanation((), findings, () if evidence.lines else (NO_TEXT,))
 
 
+def check_sysroots(sysroots: Sequence[str]) -> None:
+    for root in sysroots:
+        if not os.path.isdir(root):
+            raise FaultlensError(f"a sysroot is a folder, and {root} is not one")
+
+
 def read_evidence(path: str, sysroots: Sequence[str] = ()) -> FileContents:
     name = "standard input" if path == STANDARD_INPUT else path
     try:

@@ -116,6 +116,8 @@ def through_null(failure: Failure) -> bool:
 
 def is_local(failure: Failure) -> bool:
     """Whether the failure was seen on this machine, so that its paths name the files that it ran."""
+    if "core" in failure.sources:  # only `run` knows where a core is from
+        return bool(failure.process and failure.process.host)
     return "ptrace" in failure.sources or "proc" in failure.sources
 
 
