@@ -117,7 +117,9 @@ class ChildCores:
         if self._has_keeper:
             return _crashes_in(self._kept(_KEEPER_SECONDS * dumped))
         folders = self._folders | set(_folders_near(".")) if self._is_relative else self._folders
-        paths = sorted(filter(self._is_ours, filter(self._is_new, self._files(folders))), key=os.path.getmtime)
+        paths = sorted(
+            filter(self._is_ours, filter(self._is_new, self._files(folders))), key=os.path.getmtime
+        )
         try:
             return _crashes_in(paths)
         finally:
@@ -131,7 +133,9 @@ class ChildCores:
         deadline = time.monotonic() + patience
         while True:
             new = (core for core in reversed(kept_cores()) if core.written >= self._started)
-            if (paths := [core.path for core in new if core.pid in self._pids]) or time.monotonic() >= deadline:
+            if (
+                paths := [core.path for core in new if core.pid in self._pids]
+            ) or time.monotonic() >= deadline:
                 return paths
             time.sleep(0.1)
 
