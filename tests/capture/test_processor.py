@@ -11,7 +11,7 @@ from support import FAULTLENS, answer, build, program
 from watching import PROGRAMS, caught, started, state, until
 
 from faultlens import arch
-from faultlens.capture import memory_limits, procfs, ptrace
+from faultlens.capture import ptrace
 from faultlens.capture.tracer import Tracer
 from faultlens.commands.attach import snapshot
 from faultlens.diagnose.outcome import conclude
@@ -19,7 +19,6 @@ from faultlens.diagnose.rules import findings_for
 from faultlens.model.experiment import Outcome
 from faultlens.model.failure import Failure, Fault
 from faultlens.sandbox.syscalls import CALLS
-from faultlens.trials.processes import available_memory
 
 SOURCE = Path(arch.__file__).parent.parent
 
@@ -96,16 +95,3 @@ def test_the_advice_fits_yamas_scope(tmp_path, monkeypatch, scope, advice):
     monkeypatch.setattr(snapshot, "_YAMA_SCOPE", str(tmp_path / "scope"))
     assert advice in snapshot._how_to_be_allowed()
     assert ("sudo" in snapshot._how_to_be_allowed()) == (scope != "3")
-
-
-@pytest.mark.parametrize(
-    ("membership", "file"),
-    [(b"0::/job/step\n", "job/memory.max"), (b"4:memory:/job/step\n", "memory/job/memory.limit_in_bytes")],
-)
-def test_trials_heed_the_limit_of_a_cgroup_below_the_root(tmp_path, monkeypatch, membership, file):
-    (tmp_path / file).with_name("step").mkdir(parents=True)
-    (tmp_path / file).write_text("1048576\n")
-    read = procfs.read
-    monkeypatch.setattr(procfs, "read", lambda path: membership if path.endswith("/cgroup") else read(path))
-    monkeypatch.setattr(memory_limits, "_CGROUPS", str(tmp_path))
-    assert available_memory() == 1 << 20

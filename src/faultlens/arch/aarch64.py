@@ -4,7 +4,7 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping, Sequence
+    from collections.abc import Container, Iterator, Mapping, Sequence
 
     from faultlens.arch.protocol import Processor, ReadNumber, ReadWord, Registers
 
@@ -121,7 +121,7 @@ class _AArch64:
             return None
         return registers["x8"], tuple(registers[name] for name in self.syscall_arguments), True
 
-    def pthread_of(self, registers: Registers, known: Mapping[int, object]) -> int | None:
+    def pthread_of(self, registers: Registers, known: Container[int]) -> int | None:
         # The descriptor ends at the thread pointer, and its size differs between C libraries.
         end = registers.get("tpidr", 0)
         return next((start for start in range(end, end - _LARGEST_DESCRIPTOR, -8) if start in known), None)

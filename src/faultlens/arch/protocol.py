@@ -1,6 +1,6 @@
 """What the rest of faultlens needs to know of a 64-bit little-endian processor, and of Linux on it."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 Registers = dict[str, int]
@@ -92,8 +92,8 @@ class Processor(Hashable, Protocol):
     # glibc's thread descriptor, whose address is the thread's pthread_t.
     thread_descriptor_alignment: int
 
-    def pthread_of(self, registers: Registers, known: Mapping[int, object]) -> int | None:
-        """The one among the keys of `known` that is this thread's."""
+    def pthread_of(self, registers: Registers, known: Container[int]) -> int | None:
+        """The one among `known` that is this thread's."""
 
     def thread_id(self, pthread: int, number: ReadNumber) -> int | None:
         """The kernel's id of a thread. None if `pthread` is no descriptor."""

@@ -6,7 +6,7 @@ import errno
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping, Sequence
+    from collections.abc import Container, Iterator, Mapping, Sequence
 
     from faultlens.arch.protocol import Processor, ReadNumber, ReadWord, Registers
 
@@ -122,7 +122,7 @@ class _X86_64:
         arguments = tuple(registers[name] for name in self.syscall_arguments)
         return registers["orig_rax"], arguments, (1 << 64) - registers["rax"] in _BROKEN_OFF
 
-    def pthread_of(self, registers: Registers, known: Mapping[int, object]) -> int | None:
+    def pthread_of(self, registers: Registers, known: Container[int]) -> int | None:
         return registers["fs_base"] if registers.get("fs_base") in known else None
 
     def thread_id(self, pthread: int, number: ReadNumber) -> int | None:

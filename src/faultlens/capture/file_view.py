@@ -1,7 +1,4 @@
-"""The files as one process sees them, which in a container or a chroot are not ours.
-
-Imported at start-up: keep it light.
-"""
+"""The files as one process sees them, which in a container or a chroot are not ours."""
 
 import os
 
@@ -16,8 +13,7 @@ class FileView:
     def __init__(self, tid: int) -> None:
         self._tid = tid
         self._chroot = procfs.link(f"/proc/{tid}/root").rstrip("/")
-        same_mounts = procfs.link(f"/proc/{tid}/ns/mnt") == procfs.link("/proc/self/ns/mnt")
-        self.root = "" if same_mounts and not self._chroot else f"/proc/{tid}/root"
+        self.root = "" if procfs.sees_our_files(tid) else f"/proc/{tid}/root"
         """Empty when it sees what we see."""
 
     def inside(self, path: str) -> str:

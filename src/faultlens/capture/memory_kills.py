@@ -1,50 +1,41 @@
-"""Tell a kill for memory from any other SIGKILL, and find the limit that it was for.
+"""Tell a kill for memory from any other SIGKILL, and find the limit that it was for."""
 
-Imported at start-up: keep it light.
-"""
-
-from __future__ import annotations
-
-import os
+from collections.abc import Iterable
 
 from faultlens.capture import procfs
 from faultlens.capture.memory_limits import Cgroup, cgroups_of
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from faultlens.model.failure import MemoryKill
+from faultlens.model.failure import MemoryKill
 
 _FULL = 0.9
 
 
 class MemoryKills:
-    """The kernel only counts them, so the counts are read before the processes get to work."""
+    """The kernel only counts them, and does not say whom it killed. `at_start` is the machine's count."""
 
-    def __init__(self) -> None:
-        self._on_machine = procfs.oom_kills()
-        self._memberships: set[bytes] = set()
+    def __init__(self, at_start: int) -> None:
+        self._on_machine = self._at_last_look = at_start
         self._before: dict[str, Cgroup] = {}
         self._claimed: dict[str, int] = {}
-        self.note(os.getpid())
 
-    def note(self, pid: int) -> None:
-        """Call at each exec: a container's runtime has moved the process by then."""
-        if (membership := procfs.read(f"/proc/{pid}/cgroup")) not in self._memberships:
-            self._memberships.add(membership)
-            self._before = {each.folder: each for each in cgroups_of(pid)} | self._before
+    def look(self, pids: Iterable[int]) -> None:
+        """Call now and then, so that a kill of long ago does not explain a later SIGKILL."""
+        members = {procfs.read(f"/proc/{pid}/cgroup"): pid for pid in pids}
+        cgroups = {each.folder: each for pid in members.values() for each in cgroups_of(pid)}
+        count, earlier = procfs.oom_kills(), self._at_last_look
+        self._at_last_look = count
+        if count == earlier:  # or else a victim may not have died yet
+            self._on_machine, self._before, self._claimed = count, cgroups, {}
 
     def unclaimed(self) -> int:
         """How many the machine has counted that were not of a process of ours."""
         return procfs.oom_kills() - self._on_machine
 
     def claim(self, tid: int) -> MemoryKill | None:
-        """For a thread that is dying of SIGKILL, or one in the cgroup where a process has. Each counts once."""
+        """For a thread that is dying of SIGKILL, or one in the victim's cgroup. A kill counts once."""
         cgroups = [each for each in cgroups_of(tid) if each.kills is not None]
         if not (counted := self._counted(cgroups[0] if cgroups else None)):
             return None
         self._on_machine += 1
-        from faultlens.model.failure import MemoryKill
-
         reached = [each for each in cgroups if each.limit and self._was_reached(each)]
         if not reached:
             seen = min((each.limit for each in cgroups if each.limit), default=None)

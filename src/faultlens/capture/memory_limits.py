@@ -1,8 +1,6 @@
-"""The memory cgroups of a process, in either version of the interface: their limits and their counts.
+"""The memory cgroups of a process, in either version of the interface: their limits and their counts."""
 
-Imported at start-up: keep it light.
-"""
-
+import glob
 import os
 
 from faultlens.capture import procfs
@@ -89,12 +87,12 @@ def _way_down(top: str, mount: str, path: str, pid: int) -> list[str] | None:
     if set(above) != {".."}:
         return None
     # The host's mount in a cgroup namespace: only the depth of the namespace's root is told.
-    from glob import escape, glob
-
     outside = own.count("..")
-    pattern = "/".join([escape(mount), *"*" * (len(above) - outside), *map(escape, own[outside:]), ""])
+    pattern = "/".join(
+        [glob.escape(mount), *"*" * (len(above) - outside), *map(glob.escape, own[outside:]), ""]
+    )
     member = b"%d" % procfs.process_of(pid)
-    folders = (each for each in glob(pattern) if member in procfs.read(f"{each}cgroup.procs").split())
+    folders = (each for each in glob.glob(pattern) if member in procfs.read(f"{each}cgroup.procs").split())
     return next((folder[len(mount) :].strip("/").split("/") for folder in folders), None)
 
 

@@ -64,6 +64,12 @@ def ids_of(tid: int) -> list[int]:
     return [int(word) for word in status(tid).get("NSpid", "").split()]
 
 
+def sees_our_files(tid: int) -> bool:
+    """It has our mounts and our root. The link to a root that is not ours may read `/` too."""
+    same_mounts = link(f"/proc/{tid}/ns/mnt") == link("/proc/self/ns/mnt")
+    return same_mounts and link(f"/proc/{tid}/root") in ("/", "")
+
+
 def has_spare_processor() -> bool:
     """No more threads want to run, our own included, than there are processors for us."""
     running = b"".join(read("/proc/loadavg").split()[3:4]).partition(b"/")[0]

@@ -10,9 +10,7 @@ import os
 import time
 
 from faultlens.capture import detaching, log, procfs, ptrace
-from faultlens.capture.file_view import FileView
 from faultlens.capture.job_signals import PASSED_ON, STOPS, JobSignals
-from faultlens.capture.memory_kills import MemoryKills
 from faultlens.capture.tracer import Tracer
 
 TYPE_CHECKING = False
@@ -22,6 +20,8 @@ if TYPE_CHECKING:
 
     from faultlens.arch.protocol import Processor
     from faultlens.capture.crash_detector import CrashDetector
+    from faultlens.capture.file_view import FileView
+    from faultlens.capture.memory_kills import MemoryKills
     from faultlens.model.failure import Failure
 
     class Interceptor(Protocol):
@@ -102,7 +102,6 @@ class Tree:
         self.python: str | None = None
         self.in_container = False
         """A program has run that is not our file of that name."""
-        self.memory_kills = MemoryKills()
         self.capturing = True
         self.held_interrupts: list[int] | None = None
         """While a list, the processes whose SIGINT is being kept back for a snapshot."""
@@ -112,6 +111,8 @@ class Tree:
         self._interceptor = interceptor
         self._only_intercepted: set[int] = set()
         """Processes that would have been let go: their signals are no evidence."""
+        self._kills_at_start = procfs.oom_kills()
+        self._memory_kills: MemoryKills | None = None
         if traced:
             self.tracer.process_of[root] = root
 
@@ -186,6 +187,14 @@ class Tree:
             self.detector = CrashDetector(self.tracer, self._inspect)
         return self.detector
 
+    @property
+    def memory_kills(self) -> MemoryKills:
+        if self._memory_kills is None:
+            from faultlens.capture.memory_kills import MemoryKills
+
+            self._memory_kills = MemoryKills(self._kills_at_start)
+        return self._memory_kills
+
     def _on_death(self, tid: int, status: int) -> None:
         self.tracer.process_of.pop(tid, None)
         if self._interceptor:
@@ -251,11 +260,11 @@ class Tree:
                 self._interceptor.on_exec(tid)
         if self.observer:
             self.observer.on_exec(pid)
-        executable, files = procfs.link(f"/proc/{pid}/exe"), FileView(pid)
-        self.memory_kills.note(pid)
-        if files.differs_at(files.inside(executable)) or os.path.basename(executable) in _CONTAINER_CLIENTS:
+        executable, files = procfs.link(f"/proc/{pid}/exe"), _own_files(pid)
+        if os.path.basename(executable) in _CONTAINER_CLIENTS:
+            self.in_container, self.fully_traced = True, False
+        elif files and files.differs_at(files.link("exe")):
             self.in_container = True
-            self.fully_traced &= os.path.basename(executable) not in _CONTAINER_CLIENTS
         else:
             self.python = self.python or python_as_invoked(pid, files)
         reason = detaching.reason_to_detach(pid, executable)
@@ -318,13 +327,23 @@ def _sender(tid: int) -> int:
     return int.from_bytes(ptrace.signal_info(tid)[16:20], "little")
 
 
-def python_as_invoked(pid: int, files: FileView) -> str | None:
+def _own_files(pid: int) -> FileView | None:
+    if procfs.sees_our_files(pid):
+        return None
+    from faultlens.capture.file_view import FileView
+
+    return FileView(pid)
+
+
+def python_as_invoked(pid: int, files: FileView | None = None) -> str | None:
     """A venv's `python` is a link, and only the link's own path leads to the venv."""
-    executable = files.link("exe")
+    executable, directory = (
+        files.link(n) if files else procfs.link(f"/proc/{pid}/{n}") for n in ("exe", "cwd")
+    )
     if not os.path.basename(executable).startswith("python"):
         return None
     name = (procfs.command(pid) or ("",))[0]
     folders = [""] if "/" in name else procfs.environment(pid).get("PATH", "").split(":")
-    directory = files.link("cwd")
+    real_path = files.real_path if files else os.path.realpath
     paths = (os.path.normpath(os.path.join(directory, folder, name)) for folder in folders)
-    return next((path for path in paths if files.real_path(path) == executable), executable)
+    return next((path for path in paths if real_path(path) == executable), executable)

@@ -115,6 +115,17 @@ def _restarted(arguments: Sequence[int], channel: bytes = b"") -> str:
     return "futex" if arguments[1] in _TIMED_FUTEX_WAITS else "poll"
 
 
+class _Descriptors:
+    """Every address at which glibc describes a thread."""
+
+    def __init__(self, image: Image) -> None:
+        self._image = image
+
+    def __contains__(self, address: object) -> bool:
+        image = self._image
+        return isinstance(address, int) and bool(image.processor.thread_id(address, image.memory.number))
+
+
 class WaitReader:
     """Reads the waits of one process. `tree` is every process that a wait could be for."""
 
@@ -137,7 +148,8 @@ class WaitReader:
 
     def learn_ids(self, registers: Mapping[int, dict[str, int]]) -> None:
         processor, number = self._image.processor, self._image.memory.number
-        pthreads = {tid: processor.pthread_of(values) for tid, values in registers.items() if values}
+        known = _Descriptors(self._image)
+        pthreads = {tid: processor.pthread_of(values, known) for tid, values in registers.items() if values}
         self._ids.learn({tid: processor.thread_id(each, number) for tid, each in pthreads.items() if each})
 
     def wait_in(self, tid: int, call: BlockedCall) -> Wait:

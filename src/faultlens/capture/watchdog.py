@@ -64,6 +64,7 @@ class Watchdog:
         """The hang that the tree is in: `known` while that lasts."""
         started = time.process_time()
         pids = self._tree.processes()
+        self._tree.memory_kills.look(pids)
         quiet = self._quiet_for(pids)
         if known is not None and (known.progress != "stall" or quiet or is_abandoned(known.threads[0])):
             found: Failure | None = known

@@ -17,7 +17,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from faultlens import arch
-from faultlens.capture import procfs, ptrace
+from faultlens.capture import ptrace
 from faultlens.capture.launch import Launch
 from faultlens.capture.relay import Relay
 from faultlens.capture.supervisor import backend_for
@@ -118,7 +118,7 @@ class WarmProcess:
             else failure
             for failure in outcome.failures
         )
-        python = python_as_invoked(self.pid, procfs.link(f"/proc/{self.pid}/exe"))
+        python = python_as_invoked(self.pid)
         return replace(outcome, failures=failures, python=python)
 
     def close(self) -> None:

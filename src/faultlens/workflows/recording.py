@@ -177,10 +177,10 @@ def _context(experiment: Experiment, outcome: Outcome) -> Context:
     for site in dict.fromkeys(sites):
         packages = installed_in(site) | packages
     system = os.uname()
-    name = procfs.fields("/etc/os-release", "=").get("PRETTY_NAME", "").strip('"')
+    name = inside.os if inside else procfs.fields("/etc/os-release", "=").get("PRETTY_NAME", "").strip('"')
     cpu = procfs.read("/proc/cpuinfo", 4096).partition(b"model name")[2].partition(b"\n")[0].strip(b"\t :")
     return Context(
-        os=f"{(inside.os or '') if inside else name} {system.sysname} {system.release} {system.machine}".strip(),
+        os=f"{name or ''} {system.sysname} {system.release} {system.machine}".strip(),
         cpu=cpu.decode(errors="replace") or None,
         python=None if inside else outcome.python,
         python_version=process.python if process else None,

@@ -133,16 +133,16 @@ def _without_vague(findings: Sequence[Finding]) -> list[Finding]:
 @cache
 def _rules() -> list[tuple[Source, Rule]]:
     from faultlens.diagnose.rules import (  # noqa: I001
-        alignment, bad_access, clashes, codes, compilers, cpu_feature, duplicates, fork, gil, hosts,
-        initialisers, lifetime, loader, messages, mismatches, out_of_memory, ranks, signals, stack_overflow,
-        waits,
+        alignment, bad_access, clashes, codes, compilers, containers, cpu_feature, duplicates, fork, gil,
+        hosts, initialisers, lifetime, loader, messages, mismatches, out_of_memory, ranks, signals,
+        stack_overflow, waits,
     )  # fmt: skip
 
     general = (
         *bad_access.RULES, *compilers.RULES, *cpu_feature.RULES, *duplicates.RULES, *fork.RULES,
         *lifetime.RULES, *messages.RULES, *mismatches.RULES, *out_of_memory.RULES, *ranks.RULES,
         *signals.RULES, *stack_overflow.RULES, *waits.RULES, *codes.RULES, *loader.RULES,
-        *alignment.RULES, *gil.RULES, *hosts.RULES, *initialisers.RULES, *clashes.RULES,
+        *alignment.RULES, *gil.RULES, *hosts.RULES, *initialisers.RULES, *clashes.RULES, *containers.RULES,
     )  # fmt: skip
     rules = [*((_GENERAL, rule) for rule in general), *exported("rules", "RULES", Rule)]
     return sorted(rules, key=lambda pair: str(pair[1].name))
