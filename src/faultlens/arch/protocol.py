@@ -1,6 +1,6 @@
 """What the rest of faultlens needs to know of a 64-bit little-endian processor, and of Linux on it."""
 
-from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 Registers = dict[str, int]
