@@ -75,6 +75,12 @@ def test_python_frames_and_the_fault_behind_faulthandlers_signal(tmp_path):
     assert failure["fault"]["address"] in range(8, 12)
 
 
+def test_every_library_of_a_real_framework_is_recognised(tmp_path):
+    failure = explained(core_of(tmp_path, python_of("ml"), "-c", "import jaxlib._jax, os; os.abort()"))
+    assert failure["missing"] == []
+    assert any(each["package"] == "jaxlib" and not each["build_id"] for each in failure["process"]["libraries"])
+
+
 def apport_report(packed, line=3000):
     lines = (b" " + base64.b64encode(packed[at : at + line]) + b"\n" for at in range(0, len(packed), line))
     return b"ProblemType: Crash\nProcMaps:\n one\nCoreDump: base64\n" + b"".join(lines) + b"Signal: 11\n"

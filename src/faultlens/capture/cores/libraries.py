@@ -33,7 +33,9 @@ def find_libraries(dump: Dump, machine: int, places: Places, written: float | No
     libraries = Libraries({}, set(), {}, set())
     for path in code:
         if header := dump.headers.get(path):
-            _find(libraries, path, header, places)
+            # A later mapping of the same page may have been relocated.
+            unchanged = _HEADER_BYTES if "w" not in mapped[path][0].permissions else header.headers_end
+            _find(libraries, path, header, dump.alone.read(mapped[path][0].start, unchanged), places)
 
     # This machine's own files may stand in unchecked only if it is, as far as can be told, the same one.
     checked = libraries.found.items()
@@ -64,16 +66,16 @@ def _is_library(dump: Dump, path: str, regions: Sequence[Region]) -> bool:
     return path in dump.headers or not path.startswith(("/dev/", "/memfd:", "/SYSV"))
 
 
-def _find(libraries: Libraries, path: str, header: Elf, places: Places) -> None:
+def _find(libraries: Libraries, path: str, header: Elf, start: bytes, places: Places) -> None:
     name = path.removesuffix(DELETED)
     other = None
     for candidate in places.opened(places.with_name(name)):
-        if _is_same_build(header, candidate):
+        if _is_same_build(header, start, candidate):
             libraries.found[path] = candidate
             return
         other = other or (candidate.path if candidate.machine == header.machine else None)
     renamed: Iterable[Elf] = places.opened(places.with_build_id(header.build_id)) if header.build_id else ()
-    if library := next((each for each in renamed if _is_same_build(header, each)), None):
+    if library := next((each for each in renamed if _is_same_build(header, start, each)), None):
         libraries.found[path] = library
     elif other:
         libraries.different[path] = other
@@ -81,7 +83,7 @@ def _find(libraries: Libraries, path: str, header: Elf, places: Places) -> None:
         libraries.absent.add(path)
 
 
-def _is_same_build(header: Elf, candidate: Elf) -> bool:
+def _is_same_build(header: Elf, start: bytes, candidate: Elf) -> bool:
     """A separate debug file has the build id too, and so has a copy that patchelf laid out anew."""
     if header.loads != candidate.loads or header.machine != candidate.machine:
         return False
@@ -90,7 +92,7 @@ def _is_same_build(header: Elf, candidate: Elf) -> bool:
         return False  # its copying was broken off
     if header.build_id:
         return header.build_id == candidate.build_id
-    return header.read(0, _HEADER_BYTES).startswith(candidate.read(0, _HEADER_BYTES))
+    return bool(start) and start.startswith(candidate.read(0, len(start)))
 
 
 def _has_layout(library: Elf, regions: Sequence[Region], page_size: int) -> bool:

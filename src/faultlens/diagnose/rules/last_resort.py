@@ -289,9 +289,8 @@ def _unexplained(failure: Failure) -> Finding:
     evidence = tuple(quotes or map(cite, stack_of(failure)[:1])) or (
         f"it ended with {failure.signal or failure.kind}",
     )
-    return Finding(
-        UNEXPLAINED, f"The cause is unknown: the log does not show {gap}.", evidence, steps, role="unknown"
-    )
+    summary = f"The cause is unknown: the {'core' if 'core' in failure.sources else 'log'} does not show {gap}."
+    return Finding(UNEXPLAINED, summary, evidence, steps, role="unknown")
 
 
 def _or_elsewhere(step: str) -> tuple[str, ...]:
