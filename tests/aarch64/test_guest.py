@@ -13,7 +13,9 @@ from watching import PROGRAMS, frames_of
 
 HERE = Path(__file__).parent
 SYSROOT = ENVIRONMENTS / "aarch64/root"
-INSIDE = "python -m pytest -q -ra --tb=short -p no:faultlens -p no:anyio --timeout 60 tests/aarch64/inside/*.py"
+INSIDE = (
+    "python -m pytest -q -ra --tb=short -p no:faultlens -p no:anyio --timeout 60 tests/aarch64/inside/*.py"
+)
 LISTING = """python
 frame = gdb.newest_frame()
 while frame:
@@ -29,7 +31,12 @@ def native(failure):
 
 def addresses_by_gdb(core, executable, folder):
     (folder / "listing").write_text(LISTING)
-    settings = [f"set sysroot {SYSROOT}", "set backtrace past-main", f"file {executable}", f"core-file {core}"]
+    settings = [
+        f"set sysroot {SYSROOT}",
+        "set backtrace past-main",
+        f"file {executable}",
+        f"core-file {core}",
+    ]
     words = [word for each in settings for word in ("-ex", each)]
     command = [program("gdb-multiarch"), "-nx", "-batch", *words, "-x", folder / "listing"]
     listed = subprocess.run(command, capture_output=True, text=True).stdout
@@ -57,7 +64,10 @@ def test_the_guest_passes_and_its_cores_read_here_as_they_did_live_and_as_in_gdb
         core, live = out / name / "core", json.loads((out / name / "live.json").read_text())
         (failure,) = answer("explain", core, "--sysroot", SYSROOT, "--sysroot", out)["failures"]
         assert (frames_of(failure), failure["missing"]) == (unquoted(frames_of(live)), [])
-        assert (failure["signature"], failure["fault"]["address"]) == (live["signature"], live["fault"]["address"])
+        assert (failure["signature"], failure["fault"]["address"]) == (
+            live["signature"],
+            live["fault"]["address"],
+        )
         # A caller's address is inside its call for us, and after it for gdb, which also shows handlers.
         ours = [(frame["address"] + 3) // 4 * 4 for frame in native(live)]
         assert len(ours) > 8 and addresses_by_gdb(core, executable, tmp_path)[-len(ours) :] == ours

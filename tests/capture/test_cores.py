@@ -78,7 +78,9 @@ def test_python_frames_and_the_fault_behind_faulthandlers_signal(tmp_path):
 def test_every_library_of_a_real_framework_is_recognised(tmp_path):
     failure = explained(core_of(tmp_path, python_of("ml"), "-c", "import jaxlib._jax, os; os.abort()"))
     assert failure["missing"] == []
-    assert any(each["package"] == "jaxlib" and not each["build_id"] for each in failure["process"]["libraries"])
+    assert any(
+        each["package"] == "jaxlib" and not each["build_id"] for each in failure["process"]["libraries"]
+    )
 
 
 def apport_report(packed, line=3000):

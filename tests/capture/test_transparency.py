@@ -134,6 +134,7 @@ def test_a_daemon_outlives_the_command_untraced(tmp_path):
         assert run.stdout.read().split() == [b"TracerPid:", b"0"]
 
 
+@pytest.mark.skipif(os.uname().machine == "aarch64", reason="that kernel hides the call from a tracer")
 def test_an_ignored_signal_interrupts_no_system_call():
     code = """
 import ctypes, os, time
@@ -231,6 +232,7 @@ def test_without_ptrace_python_frames_remain_and_the_gap_is_named(tmp_path):
     assert "ptrace was refused" in failure["missing"][0] and "no core" in failure["missing"][1]
 
 
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="it poses as i686")
 def test_another_processor_gets_the_fallback():
     command = [program("setarch"), "i686", *FAULTLENS, "run", "--json", "-", "--"]
     done = subprocess.run([*command, sys.executable, SCRIPT, "sort_records"], capture_output=True)

@@ -12,26 +12,22 @@ if TYPE_CHECKING:
 
 _RESTART_UNLESS_HANDLED = -514  # ERESTARTNOHAND
 _INTERRUPTED = (1 << 64) - errno.EINTR
-_OUTSIDE_A_CALL = -1
 
 
 class Interruptions:
-    """Where the kernel has left the call before the stop, nothing marks an EINTR that a handler caused.
+    """Where the kernel leaves the call before the stop, its result has replaced its first argument.
 
-    A restart must then not undo such a one, so any doubt leaves the EINTR in place.
+    Such a call is made again only if it was seen just before, so a signal that is ignored may break it off.
     """
 
     def __init__(self, processor: Processor) -> None:
         self._processor = processor
-        self._handled_at: set[tuple[int, int]] = set()
-        """The calls, by program counter and stack pointer, that a handled signal has ever broken off."""
+        self._seen: dict[int, tuple[int, ...]] = {}
         self._set_back: dict[int, Registers] = {}
-        self._doubtful: set[int] = set()
 
-    def on_seized(self, tid: int) -> None:
-        """A thread that is not asleep may be leaving a handler that we did not see it enter."""
+    def before_halt(self, tid: int) -> None:
         if self._processor.leaves_call_before_stop:
-            (self._doubtful.discard if procfs.syscall(tid) else self._doubtful.add)(tid)
+            self._seen[tid] = procfs.syscall(tid)
 
     def undo(self, tid: int, signal: int = 0) -> None:
         """In a stop that we asked for, or one for a `signal` that is about to be delivered."""
@@ -44,22 +40,13 @@ class Interruptions:
             ptrace.set_registers(processor, tid, now | {processor.syscall_result: _RESTART_UNLESS_HANDLED})
 
     def _undo_by_hand(self, tid: int, now: Registers, signal: int) -> None:
-        processor = self._processor
-        pc, result, call = now[processor.pc], processor.syscall_result, processor.syscall_instruction
-        was_set_back = self._set_back.get(tid) == now
-        if not was_set_back and (
-            now[result] != _INTERRUPTED or ptrace.read_memory(tid, pc - len(call), len(call)) != call
-        ):
-            return
+        processor, seen = self._processor, self._seen.pop(tid, ())
+        pc, result, size = processor.pc, processor.syscall_result, len(processor.syscall_instruction)
         if signal and procfs.has_signal(procfs.status(tid).get("SigCgt"), signal):
-            if was_set_back:
-                pc += len(call)
-                ptrace.set_registers(processor, tid, now | {processor.pc: pc, result: _INTERRUPTED})
-            self._handled_at.add((pc, now[processor.sp]))
-        elif not (was_set_back or tid in self._doubtful or (pc, now[processor.sp]) in self._handled_at):
-            # The result has replaced the first argument, which /proc shows only for a thread in a call.
-            number = processor.syscall_number
-            ptrace.set_registers(processor, tid, now | {number: now[processor.syscall_selector]})
-            if words := procfs.syscall(tid):
-                now = self._set_back[tid] = now | {processor.pc: pc - len(call), result: words[1]}
-            ptrace.set_registers(processor, tid, now | {number: _OUTSIDE_A_CALL})
+            if self._set_back.pop(tid, None) == now:  # the handler would have broken it off anyway
+                ptrace.set_registers(processor, tid, now | {pc: now[pc] + size, result: _INTERRUPTED})
+            return
+        kept = (processor.syscall_selector, *processor.syscall_arguments[1:], processor.sp, pc)
+        if now[result] == _INTERRUPTED and (*seen[:1], *seen[2:]) == tuple(now[name] for name in kept):
+            self._set_back[tid] = now | {pc: now[pc] - size, result: seen[1]}
+            ptrace.set_registers(processor, tid, self._set_back[tid])

@@ -66,7 +66,7 @@ class Modules:
         for region in self._memory.regions:
             if region.path and (region.path.startswith("/") or region.path == "[vdso]"):
                 image = latest.get(region.path)
-                # lld maps the first page once for each small segment; a second load lies apart.
+                # The first page is mapped once for each small segment, and again for a second load.
                 if image is None or (region.file_offset == 0 and not self._continues(image, region)):
                     image = latest[region.path] = []
                 image.append(region)
@@ -74,11 +74,12 @@ class Modules:
         return images
 
     def _continues(self, image: list[Region], region: Region) -> bool:
-        return (
-            image[-1].end == region.start
-            and image[-1].file_offset == 0
-            and image[-1].end - image[-1].start <= self._memory.page_size
-        )
+        page, last = self._memory.page_size, image[-1]
+        header = mapped_elf("", image[:1], self._memory.read)
+        if header is None or not header.loads:
+            return last.end == region.start and last.file_offset == 0 and last.end - last.start <= page
+        first, *later = [load.address // page * page for load in header.loads if load.offset < page] or [0]
+        return image[0].end <= region.start and region.start - image[0].start + first in later
 
     def at(self, address: int) -> Module | None:
         region = self._memory.region(address)

@@ -53,9 +53,7 @@ class Tracer:
     def halt(self, tids: list[int], timeout: float = _HALT_TIMEOUT) -> None:
         """Stop these threads until their events are handled. One in an uninterruptible wait is left."""
         stopped = {tid for tid, _ in self._waiting}
-        for tid in set(tids) - self.process_of.keys():
-            self.interruptions.on_seized(tid)
-        running = {tid for tid in tids if tid not in stopped and ptrace.interrupt(tid)}
+        running = {tid for tid in tids if tid not in stopped and self._interrupt(tid)}
         deadline = time.monotonic() + timeout
         while running and time.monotonic() < deadline:
             events = [event for tid in running if (event := self._poll(tid))]
@@ -66,6 +64,10 @@ class Tracer:
 
     def put_back(self, tid: int, status: int) -> None:
         self._waiting.append((tid, status))
+
+    def _interrupt(self, tid: int) -> bool:
+        self.interruptions.before_halt(tid)
+        return ptrace.interrupt(tid)
 
     def keep_interrupted(self, tid: int) -> None:
         """The call that `halt` broke off is to fail with EINTR: a restart would wait its whole time again."""

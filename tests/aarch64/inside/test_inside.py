@@ -10,10 +10,24 @@ from pathlib import Path
 import msgspec
 import pytest
 from support import answer, build
-from watching import PROGRAMS, SCRIPT, explanation, frames_of, functions, line_with, lines_in, started
+from watching import (
+    PROGRAMS,
+    SCRIPT,
+    explanation,
+    frames_of,
+    functions,
+    line_with,
+    lines_in,
+    started,
+    state,
+    until,
+)
 
+from faultlens import arch
 from faultlens.api import explain_file
+from faultlens.capture import ptrace
 from faultlens.capture.supervisor import supervise
+from faultlens.capture.tracer import Tracer
 from faultlens.diagnose.outcome import conclude
 
 OUT = Path(os.environ.get("OUT", "."))
@@ -83,9 +97,19 @@ def test_findings_of_this_processor(arm, mode, said):
     assert said in explanation(caught(arm, mode))
 
 
-@pytest.mark.parametrize("mode", ["ignored", "handled"])
-def test_tracing_changes_no_system_call(arm, mode):
-    assert supervise([arm, mode]).status == 0
+def test_a_handled_signal_still_breaks_off_a_call(arm):
+    assert supervise([arm, "handled"]).status == 0
+
+
+def test_a_look_at_a_process_breaks_off_no_call(arm):
+    with started(arm, "input") as process:
+        until(lambda: state(process.pid) == "S")
+        tracer = Tracer(arch.native())
+        assert ptrace.seize(process.pid, 0) == 0
+        tracer.halt([process.pid])
+        tracer.release(*tracer.next_event())
+        until(lambda: state(process.pid) in "SZ")
+        assert process.communicate(b"go") and process.returncode == 0
 
 
 def test_python_frames_and_the_fault_behind_faulthandler():

@@ -45,12 +45,12 @@ OWN_FRAME int copy_name(long size) {
 }
 OWN_FRAME int load_names(void) { return copy_name(32) + calls; }
 
-/* A tracer hears of an ignored signal, which alone would break off no call. */
-static int wait_through_ignored_signal(void) {
-  struct epoll_event event;
-  signal(SIGALRM, SIG_IGN);
-  ualarm(50000, 0);
-  return epoll_wait(epoll_create1(0), &event, 1, 200);
+/* The kernel does not restart this call after a stop. */
+static int wait_for_input(void) {
+  struct epoll_event event = {EPOLLIN};
+  int watched = epoll_create1(0);
+  epoll_ctl(watched, EPOLL_CTL_ADD, 0, &event);
+  return write(1, "ready", 5) != 5 || epoll_wait(watched, &event, 1, -1) != 1;
 }
 
 static void on_alarm(int number) {}
@@ -68,7 +68,7 @@ int main(int count, char **words) {
   if (IS("atomic")) calls += count_packed();
   if (IS("sve")) calls += vector_length();
   if (IS("smash")) calls += load_names();
-  if (IS("ignored")) return wait_through_ignored_signal();
+  if (IS("input")) return wait_for_input();
   if (IS("handled")) return wait_for_handled_signal();
   return 0;
 }

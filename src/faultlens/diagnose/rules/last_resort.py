@@ -289,7 +289,9 @@ def _unexplained(failure: Failure) -> Finding:
     evidence = tuple(quotes or map(cite, stack_of(failure)[:1])) or (
         f"it ended with {failure.signal or failure.kind}",
     )
-    summary = f"The cause is unknown: the {'core' if 'core' in failure.sources else 'log'} does not show {gap}."
+    summary = (
+        f"The cause is unknown: the {'core' if 'core' in failure.sources else 'log'} does not show {gap}."
+    )
     return Finding(UNEXPLAINED, summary, evidence, steps, role="unknown")
 
 
