@@ -21,7 +21,7 @@ from faultlens import cli
 from faultlens.capture.cores import kept
 
 ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
-PLUGIN = "static int scale(int *row) { return row[%d]; } int apply(int *row) { return scale(row); }"
+PLUGIN = "static int scale(int *row) { return *row; } int apply(int *row) { return scale(row); }"
 
 
 def gdb_core_of(folder, *command, signals=1):
@@ -142,7 +142,7 @@ def wheel_crash(request, tmp_path_factory):
 
     def install(version, index):
         (site / "acme").mkdir(parents=True)
-        (folder / "plugin.c").write_text(PLUGIN % index + "int pad[%d] = {1};" % index)
+        (folder / "plugin.c").write_text(f"{PLUGIN} int pad[{index}] = {{1}};")
         flags = ("-shared", "-fPIC", f"-Wl,--build-id={request.param}")
         build(folder / "plugin.c", site / "acme/libacme.so", *flags)
         (info := site / f"acme-{version}.dist-info").mkdir()

@@ -11,7 +11,8 @@ import pytest
 PROGRAMS = Path(__file__).parent / "programs"
 ORDINARY_USER = 4321
 
-UNSHARE, MOUNT, MOUNT_SETATTR, LANDLOCK, PTRACE = 272, 165, 442, 444, 101
+MOUNT_SETATTR, LANDLOCK = 442, 444
+UNSHARE, MOUNT, PTRACE = {"x86_64": (272, 165, 101), "aarch64": (97, 40, 117)}[os.uname().machine]
 DENIED = {
     "full": (),
     "old-mounts": (MOUNT_SETATTR,),

@@ -98,6 +98,13 @@ def cpu_description() -> dict[str, str]:
     return fields
 
 
+def cpu_name() -> str | None:
+    """An Arm kernel gives only the numbers of the maker and of the design."""
+    fields = cpu_description()
+    numbers = [f"{key} {fields[f'CPU {key}']}" for key in ("implementer", "part") if f"CPU {key}" in fields]
+    return fields.get("model name") or (f"Arm, {', '.join(numbers)}" if numbers else None)
+
+
 def cpu_flags() -> frozenset[str]:
     fields = cpu_description()
     return frozenset((fields.get("flags") or fields.get("Features", "")).split())

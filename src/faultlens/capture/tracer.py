@@ -53,7 +53,7 @@ class Tracer:
     def halt(self, tids: list[int], timeout: float = _HALT_TIMEOUT) -> None:
         """Stop these threads until their events are handled. One in an uninterruptible wait is left."""
         stopped = {tid for tid, _ in self._waiting}
-        running = {tid for tid in tids if tid not in stopped and self._interrupt(tid)}
+        running = {tid for tid in tids if tid not in stopped and self.interrupt(tid)}
         deadline = time.monotonic() + timeout
         while running and time.monotonic() < deadline:
             events = [event for tid in running if (event := self._poll(tid))]
@@ -65,7 +65,7 @@ class Tracer:
     def put_back(self, tid: int, status: int) -> None:
         self._waiting.append((tid, status))
 
-    def _interrupt(self, tid: int) -> bool:
+    def interrupt(self, tid: int) -> bool:
         self.interruptions.before_halt(tid)
         return ptrace.interrupt(tid)
 

@@ -219,7 +219,7 @@ class Interceptor:
         self._sees_reads = True
         self._unfiltered = set(tracer.process_of.values())
         for tid in tracer.process_of.keys() - {stopped}:
-            ptrace.interrupt(tid)
+            tracer.interrupt(tid)
 
     def _install_read_filter(self, tid: int, registers: Registers) -> None:
         rules = syscalls.read_filter(self._processor)

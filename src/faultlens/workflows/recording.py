@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
+from faultlens.binary.cpu_features import cpu_name
 from faultlens.capture import procfs
 from faultlens.frameworks.registry import gathered
 from faultlens.model.case import Case, Context, Fingerprints, Origin
@@ -178,10 +179,9 @@ def _context(experiment: Experiment, outcome: Outcome) -> Context:
         packages = installed_in(site) | packages
     system = os.uname()
     name = inside.os if inside else procfs.fields("/etc/os-release", "=").get("PRETTY_NAME", "").strip('"')
-    cpu = procfs.read("/proc/cpuinfo", 4096).partition(b"model name")[2].partition(b"\n")[0].strip(b"\t :")
     return Context(
         os=f"{name or ''} {system.sysname} {system.release} {system.machine}".strip(),
-        cpu=cpu.decode(errors="replace") or None,
+        cpu=cpu_name(),
         python=None if inside else outcome.python,
         python_version=process.python if process else None,
         packages=dict(sorted(packages.items())),

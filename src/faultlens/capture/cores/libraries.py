@@ -34,8 +34,8 @@ def find_libraries(dump: Dump, machine: int, places: Places, written: float | No
     for path in code:
         if header := dump.headers.get(path):
             # A later mapping of the same page may have been relocated.
-            unchanged = _HEADER_BYTES if "w" not in mapped[path][0].permissions else header.headers_end
-            _find(libraries, path, header, dump.alone.read(mapped[path][0].start, unchanged), places)
+            size = _HEADER_BYTES if "w" not in mapped[path][0].permissions else header.headers_end
+            _find(libraries, path, header, dump.alone.read(mapped[path][0].start, size), places)
 
     # This machine's own files may stand in unchecked only if it is, as far as can be told, the same one.
     checked = libraries.found.items()

@@ -5,7 +5,7 @@ import platform
 import resource
 from pathlib import Path
 
-from faultlens.binary.cpu_features import cpu_description, cpu_flags
+from faultlens.binary.cpu_features import cpu_flags, cpu_name
 from faultlens.model.installation import System
 
 _FEATURES = (
@@ -29,7 +29,7 @@ def this_system() -> System:
         kernel=platform.release(),
         libc=os.confstr("CS_GNU_LIBC_VERSION") if platform.libc_ver()[0] == "glibc" else None,
         architecture=platform.machine(),
-        cpu=cpu_description().get("model name"),
+        cpu=cpu_name(),
         cores=len(os.sched_getaffinity(0)),
         cpu_features=tuple(feature for feature in _FEATURES if feature in flags),
         limits=_limits(),
