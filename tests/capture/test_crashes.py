@@ -185,3 +185,10 @@ def test_a_report_needs_next_to_no_import_after_preloading(tmp_path):
     done = subprocess.run([sys.executable, "-c", script, crash], capture_output=True, text=True, check=True)
     assert "Segmentation fault" in done.stderr
     assert len(done.stdout.split()) < 15, done.stdout
+
+
+@pytest.mark.parametrize(("source", "threads"), [("fault_together.c", 5), ("fault_in_worker.c", 32)])
+def test_no_thread_is_lost_when_a_handled_fault_ends_the_process(tmp_path, source, threads):
+    command = build(PROGRAMS / source, tmp_path / "program", "-g")
+    for _ in range(4):  # the order in which the threads end differs from run to run
+        assert len(caught(command)["threads"]) == threads

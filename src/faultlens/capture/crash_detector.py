@@ -65,6 +65,7 @@ class CrashDetector:
         self._tracer, self._processor = tracer, tracer.processor
         self._inspect = inspect
         self._histories: dict[int, _History] = {}
+        self._ending: set[int] = set()
 
     def on_signal(self, tid: int, number: int) -> bool:
         """A thread is about to get a crash signal. True asks for its system calls to be reported."""
@@ -102,11 +103,21 @@ class CrashDetector:
     def on_exit(self, tid: int, status: int) -> None:
         """A handler may end the process itself, and then no signal ever looks fatal."""
         pid, history = self._tracer.process_of[tid], self._histories.get(tid)
+        if status and pid not in self._ending and self._wanted(pid):
+            self._ending.add(pid)
+            self._capture_before_any_leaves(pid, tid)
         if history and self._wanted(pid):
             registers = {tid: self._registers(tid)}
             if first_unhandled(live_image(pid, tid), history.events, registers):
                 self._capture(pid, tid, fallback=history.events[0])
         self.forget(tid)
+
+    def _capture_before_any_leaves(self, pid: int, tid: int) -> None:
+        """A dying process's threads stop in any order, and one that is let go takes its stack with it."""
+        histories = filter(None, map(self._histories.get, self._tracer.threads_of(pid)))
+        handled = [event for history in histories for event in history.events]
+        if handled and (first := first_unhandled(live_image(pid, tid), handled, self._halt(pid, tid))):
+            self._capture(pid, tid, fallback=first)
 
     def forget(self, tid: int) -> None:
         self._histories.pop(tid, None)
