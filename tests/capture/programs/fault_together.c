@@ -16,8 +16,9 @@ static void *work(void *null) {
 
 int main(void) {
     sigaction(SIGSEGV, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_RESETHAND | SA_NODEFER}, 0);
-    pthread_barrier_init(&start, 0, WORKERS);
+    pthread_barrier_init(&start, 0, WORKERS + 1);
     pthread_t worker;
     for (int count = 0; count < WORKERS; count++) pthread_create(&worker, 0, work, 0);
+    pthread_barrier_wait(&start);
     pthread_join(worker, 0);
 }
