@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from faultlens.binary.resolve import SOURCE_SECONDS
 from faultlens.capture import procfs
 from faultlens.capture.image import Image, RawStack
+from faultlens.capture.jit import named_by_frameworks
 from faultlens.capture.modules import Module
 from faultlens.model.cycles import find_runs
 from faultlens.model.record import Record
@@ -107,7 +108,9 @@ class Symbolizer:
         deadline = time.monotonic() + SOURCE_SECONDS
         for module, inside in by_module.items():
             if module is None:
-                self._frames |= {address: (self._outside_libraries(address),) for address in inside}
+                outside = [self._outside_libraries(address) for address in inside]
+                outside += () if self._brief else list(named_by_frameworks(self._image, outside))
+                self._frames |= {frame.address or 0: (frame,) for frame in outside}
                 continue
             detailed = not self._brief and not self._is_runtime(module)
             frames = module.binary.frames([address - module.bias for address in inside], hints=detailed)

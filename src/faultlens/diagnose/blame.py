@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 
 from msgspec.structs import replace
 
-from faultlens.diagnose.generated import generated_file, generator_of, installed
+from faultlens.diagnose.generated import generated_file, generator_of, installed, is_generated, supplied_name
 from faultlens.diagnose.machinery import is_reporter, plain_name, role_of
 from faultlens.diagnose.messages import message_site
-from faultlens.diagnose.names import bare_name
+from faultlens.diagnose.names import bare_name, file_name
 from faultlens.model.cycles import FEWEST_REPEATS
 from faultlens.model.failure import Blame, Failure
 from faultlens.model.stack import Frame
@@ -72,9 +72,27 @@ def _is_trampoline(frame: Frame) -> bool:
     return name is not None and (name == "<signal handler called>" or plain_name(name) in _TRAMPOLINES)
 
 
+def kernel_frames(failure: Failure) -> tuple[Frame, ...]:
+    """The generated code that the failed thread was running, without the system's functions that it called."""
+    frames = dropwhile(lambda f: role_of(f) == "machinery" and not is_generated(f), own_frames(failure))
+    return tuple(takewhile(is_generated, frames))
+
+
+def _supplied_label(failure: Failure) -> str | None:
+    """A kernel that the program supplied keeps its name from run to run. Every GLSL shader is `main`."""
+    framework, frames = generator_of(failure, own_frames(failure)), kernel_frames(failure)
+    if not (frames and framework and framework.kernels and framework.kernels.supplied):
+        return None
+    name = supplied_name(framework.kernels, frames) or "unnamed_kernel"
+    file = file_name(frames[-1].file or frames[-1].module) if name == "main" else None
+    return f"{file}::{name}" if file else f"kernel::{name}"
+
+
 def without_generated_names(failure: Failure) -> Failure:
     """For comparing failures. A generated file's name and lines follow from the whole program's text."""
     blamed, thread = blamed_frame(failure), failure.failed_thread
+    if thread and (label := _supplied_label(failure)):
+        return replace(failure, threads=(replace(thread, frames=(Frame(label),)),))
     if not (blamed and thread and generated_file(blamed)):
         return failure
     # The callers are left out too, because a pool's thread has none.
@@ -120,6 +138,8 @@ def blamed_frame(failure: Failure) -> Frame | None:
     frames = own_frames(failure)
     if failure.kind == "stack-overflow" and (members := recurring(frames)):
         return min(members, key=_rank_in_recursion)
+    if _supplied_label(failure):
+        return kernel_frames(failure)[0]  # never the runtime, which only called it
     if failure.kind == "data-race":
         # A race lies in the code that made the access, be that the interpreter or a container.
         accesses = (f for f in frames if role_of(f) != "machinery" and "atomic" not in (f.function or ""))
@@ -201,7 +221,8 @@ def _generator(failure: Failure, blamed: Frame) -> tuple[str | None, str | None]
     """Generated code is its framework's. Of a framework that we do not know, that is whoever called it."""
     frames = own_frames(failure)
     if framework := generator_of(failure, frames):
-        return installed(framework, failure)
+        is_supplied = framework.kernels and framework.kernels.supplied
+        return (None, None) if is_supplied else installed(framework, failure)
     if not generated_file(blamed) or blamed not in frames:
         return None
     callers = (f for f in frames[frames.index(blamed) :] if role_of(f) == "program" and not generated_file(f))

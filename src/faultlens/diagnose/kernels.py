@@ -8,13 +8,16 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from faultlens.diagnose.blame import blame_for
+from faultlens.diagnose.blame import blame_for, kernel_frames, own_frames
+from faultlens.diagnose.definitions import Locate, definitions, definitions_in_program, modules_near
 from faultlens.diagnose.generated import (
+    generator_of,
     GENERATORS,
     generated_file,
     generator_of_file,
     is_anonymous,
     is_generated_file,
+    supplied_name,
 )
 from faultlens.diagnose.names import bare_name, file_name
 from faultlens.diagnose.user_line import called_by_user, is_users, source_lines, user_frame
@@ -25,11 +28,10 @@ from faultlens.model.record import Record
 from faultlens.model.stack import Frame
 from faultlens.plugins import exported, results_of
 
-Locate = Callable[[str], str]
+__all__ = ["KernelReader", "Locate", "kernel_label", "kernel_of", "with_kernel"]
 
 _LARGEST_KEPT = 200_000
 _MOST_SOURCES = 4
-_MOST_MODULES = 30
 _UNKNOWN = Kernels("a compiler")
 
 
@@ -46,7 +48,10 @@ def kernel_of(failure: Failure) -> Kernel | None:
     frames = called_by_user(failure)
     files = [file for frame in frames if (file := generated_file(frame))]
     framework = next(filter(None, map(generator_of_file, files)), None) or _blamed_generator(failure)
+    framework = generator_of(failure, own_frames(failure)) or framework
     known = framework.kernels if framework and framework.kernels else _UNKNOWN
+    if known.supplied and (inside := kernel_frames(failure)):
+        return Kernel(known.compiler, supplied_name(known, inside), supplied=True)
     texts = (f.source if f.language == "python" else bare_name(f.function or "") for f in frames)
     names = (found[1] for text in texts for each in known.names if (found := re.search(each, text or "")))
     name = next(names, None)
@@ -64,13 +69,22 @@ def with_kernel(failure: Failure, locate: Locate = str) -> Failure:
         (g.kernels for g in GENERATORS if g.kernels and g.kernels.compiler == kernel.compiler), _UNKNOWN
     )
     kernel = replace(kernel, sources=tuple(_sources(failure, known, locate)))
+    kernel = _with_written_source(kernel, known, failure, locate)
     if known.operations:
         found = (name for source in kernel.sources for name in re.findall(known.operations, source.text))
         kernel = replace(kernel, operations=tuple(dict.fromkeys(found)))
     for source, reader in exported("kernels", "READERS", KernelReader):
         if reader.compiler == kernel.compiler:
             kernel = (kernel, *results_of(source, partial(reader.read, kernel, failure, locate), Kernel))[-1]
-    return replace(failure, kernel=kernel)
+    unknown = _unknown(kernel, known, failure) if kernel.supplied else ()
+    return replace(failure, kernel=kernel, missing=tuple(dict.fromkeys((*failure.missing, *unknown))))
+
+
+def kernel_label(failure: Failure) -> str:
+    """What a sentence calls it, such as `the kernel main of blur.comp`."""
+    name, blame = failure.kernel and failure.kernel.name, failure.blame
+    file = file_name(blame.file or blame.module) if blame and name == "main" else None
+    return f"the kernel {name}{f' of {file}' if file else ''}" if name else "a kernel"
 
 
 def _blamed_generator(failure: Failure) -> Framework | None:
@@ -93,7 +107,7 @@ def _with_definition(kernel: Kernel | None, failure: Failure, locate: Locate) ->
     )
     found = [
         UserFrame(file, text.count("\n", 0, match.start(2)) + 1, None, match[2], match[1].strip())
-        for file, text in _modules_near(frame.file or "", thread.frames, locate)
+        for file, text in modules_near(frame.file or "", thread.frames, locate)
         for match in re.finditer(pattern, text)
     ]
     names = {place.function for place in found}
@@ -104,26 +118,29 @@ def _with_definition(kernel: Kernel | None, failure: Failure, locate: Locate) ->
     )
 
 
-def _modules_near(file: str, frames: Sequence[Frame], locate: Locate) -> Iterator[tuple[str, str]]:
-    """The file and those of the user's that it imports, each with its text."""
+def _with_written_source(kernel: Kernel, known: Kernels, failure: Failure, locate: Locate) -> Kernel:
+    """Where the program defines it. Debugging information may name the file outright."""
+    if not (known.definition and kernel.name):
+        return kernel
+    name = re.split(known.added_to_names, kernel.name)[0] if known.added_to_names else kernel.name
+    pattern = known.definition.replace("{name}", re.escape(name))
+    recorded = [f.file for f in kernel_frames(failure) if f.file and not is_generated_file(f.file)]
+    found = list(definitions(pattern, recorded, locate))
+    if not found and name != "main":
+        found = definitions_in_program(pattern, known.source_suffixes, failure, locate)
+    return replace(kernel, lines=tuple(found))
 
-    def text_of(path: str) -> str:
-        return "\n".join(source_lines(locate(path)))
 
-    text = text_of(file)
-    yield file, text
-    callers = (frame.file or "" for frame in frames if frame.language == "python" and is_users(frame))
-    folders = dict.fromkeys(map(os.path.dirname, (file, os.path.dirname(file), *callers)))
-    modules = []
-    for package, names in re.findall(r"(?m)^\s*(?:from \.*([\w.]*) )?import ([\w., ]*)", text):
-        modules += [package, *(f"{package}.{name}" for name in re.findall(r"[\w.]+", names))]
-    paths = (
-        os.path.join(folder, f"{module.strip('.').replace('.', '/')}.py")
-        for module in modules
-        for folder in folders
-    )
-    existing = [path for path in dict.fromkeys(paths) if path != file and os.path.isfile(locate(path))]
-    yield from ((path, text_of(path)) for path in existing[:_MOST_MODULES])
+def _unknown(kernel: Kernel, known: Kernels, failure: Failure) -> Iterator[str]:
+    """What a reader would look for in the report of a supplied kernel, and not find."""
+    if not kernel.name:
+        yield f"the kernel's name: {known.compiler} keeps it in a form that is not known"
+    elif not (kernel.lines or kernel.stopped_at):
+        yield f"the kernel's source: {known.without_source}"
+    elif not kernel.stopped_at:
+        yield f"the line within the kernel: {known.without_line}"
+    if not user_frame(failure):
+        yield "the host's line: no thread was in code of yours that has debugging information"
 
 
 def _sources(failure: Failure, known: Kernels, locate: Locate) -> Iterator[GeneratedSource]:

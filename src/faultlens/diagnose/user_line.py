@@ -9,7 +9,7 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from faultlens.diagnose.blame import own_frames
-from faultlens.diagnose.generated import is_generated_file
+from faultlens.diagnose.generated import is_generated, is_generated_file
 from faultlens.diagnose.machinery import is_machinery, role_of
 from faultlens.diagnose.names import bare_name
 from faultlens.frameworks.projects import package_in, project_of_frame, project_of_package
@@ -96,7 +96,8 @@ def innermost_users(frames: Sequence[Frame]) -> Frame | None:
 
 
 def _innermost(frames: Sequence[Frame], language: str) -> Frame | None:
-    own = [frame for frame in frames if frame.language == language and is_users(frame)]
+    # A kernel's own line is told with the kernel, and would hide the line that gave it the work.
+    own = [f for f in frames if f.language == language and is_users(f) and not is_generated(f)]
     # A framework that was built from source has files and lines too.
     own = [f for f in own if language == "python" or not (is_machinery(f) or project_of_frame(f))]
     own = [f for f in own if not _is_in_checkout(f)] or own

@@ -193,7 +193,7 @@ def _validate_patterns(framework: Framework) -> None:
     patterns = [framework.libraries, framework.symbols, framework.tools, *framework.imports]
     patterns += [passes.pattern, passes.required] if passes else []
     kernels = framework.kernels or Kernels("")
-    patterns += [*kernels.files, kernels.decorators]
+    patterns += [*kernels.files, kernels.decorators, kernels.runner, kernels.added_to_names]
     for answer in framework.template.answers.values() if framework.template else ():
         patterns += answer.choices.values()
     for pattern in filter(None, patterns):
@@ -210,6 +210,7 @@ def _validate_patterns(framework: Framework) -> None:
             raise ValueError(f"the pattern {pattern!r} needs the groups `group` and `count`")
     components = (pattern for stage in framework.stage.values() for pattern in stage.components)
     grouped = (*components, *framework.library_versions.values(), *kernels.names, kernels.operations)
+    grouped += (kernels.definition,)
     for pattern in filter(None, (*grouped, *job.calls, *job.joins, *job.device_waits, *job.exits)):
         if not re.compile(pattern).groups:
             raise ValueError(f"the pattern {pattern!r} needs a group")

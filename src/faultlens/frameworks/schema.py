@@ -98,6 +98,19 @@ class Kernels(Table, frozen=True):
     """A pattern for the decorators that make a kernel of the user's function."""
     anonymous: bool = False
     """Its code lies in no file, and Python calls it directly."""
+    runner: str | None = None
+    """A pattern for the path of the library that calls its code, where that lies in no file."""
+    supplied: bool = False
+    """The program supplies each kernel's source, so the kernel itself is blamed, under its own name."""
+    definition: str | None = None
+    """A pattern for the definition of the kernel `{name}` in the program's files. Its group is the name."""
+    added_to_names: str | None = None
+    """A pattern for where the compiler's addition to such a name starts."""
+    source_suffixes: tuple[str, ...] = ()
+    """Of the files that hold nothing but such definitions."""
+    without_source: str = "it was not found"
+    without_line: str = "it is not recorded"
+    """For a supplied kernel: why the definition, or the line within it, is unknown, and what would help."""
 
 
 class Stage(Table, frozen=True):

@@ -61,6 +61,10 @@ class Kernel(Record, frozen=True):
     lines: tuple[UserFrame, ...] = ()
     """Where in the user's code it comes from, the likeliest first."""
     sources: tuple[GeneratedSource, ...] = ()
+    supplied: bool = False
+    """The program gave the compiler its source, as in OpenCL, so it is no framework's code."""
+    stopped_at: UserFrame | None = None
+    """The line of its own source that was running."""
 
 
 class RankPlace(Record, frozen=True):

@@ -1,6 +1,7 @@
 """The first line of a report: what happened, and in whose code."""
 
 from faultlens.diagnose.generated import is_generated_file
+from faultlens.diagnose.kernels import kernel_label
 from faultlens.diagnose.wait_words import thread_label
 from faultlens.model.failure import Failure, Finding
 from faultlens.report.names import short_hashes
@@ -44,6 +45,8 @@ def title(failure: Failure) -> str:
     blame = failure.blame
     owner = (" ".join(filter(None, (blame.package, blame.version))) or blame.module) if blame else None
     owner = "generated code" if is_generated_file(owner) else owner
+    if failure.kernel and failure.kernel.supplied:
+        owner = kernel_label(failure)
     # Damage to the heap is found by whichever code next allocates or frees.
     return f"{what}{', noticed' if failure.kind == 'heap-corruption' else ''} in {owner}" if owner else what
 

@@ -30,7 +30,9 @@ def kernel_text(failure: Failure) -> str | None:
         return None
     text = f"{kernel.name}, compiled by" if kernel.name else "code compiled by"
     origin = (_listed(kernel.operations, _MOST_OPERATIONS), _listed(map(_place, kernel.lines), _MOST_LINES))
-    return " from ".join(filter(None, (f"{text} {kernel.compiler}", " at ".join(filter(None, origin)))))
+    text = " from ".join(filter(None, (f"{text} {kernel.compiler}", " at ".join(filter(None, origin)))))
+    line = kernel.stopped_at
+    return f"{text}; it stopped at {_place(line)}   {line.source or ''}".rstrip() if line else text
 
 
 def class_line(ranks: RankClass) -> str:
