@@ -20,7 +20,9 @@ def read_module(code: bytes) -> SpirvModule | None:
     if not code.startswith(MAGIC) or len(code) % 4:
         return None
     words, place = memoryview(code).cast("I"), _HEADER_WORDS
-    entry_points, strings, sources = [], {}, []
+    entry_points: list[str] = []
+    strings: dict[int, str] = {}
+    sources: list[int] = []
     while place < len(words):
         length, operation = divmod(words[place], 1 << 16)
         if not 0 < length <= len(words) - place:

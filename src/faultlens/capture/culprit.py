@@ -58,6 +58,9 @@ def find_culprit(threads: Sequence[Thread]) -> tuple[Thread, Progress]:
             thread.rank in absent,
             _weight(thread) - (2 if passive and thread.pid in parents else 0),
             waiters[thread.id] > 0,
+            bool(
+                thread.frames and (thread.frames[0].hint or "").startswith("generated code")
+            ),  # not its poller
             thread.id == thread.pid,
             -(thread.rank or 0),
         )

@@ -33,6 +33,8 @@ class _Watched:
         self.image = live_image(pid)
         self.samples: dict[int, list[ThreadSample]] = {}
         self._before = self._counters()
+        self._sleeps = {tid: _sleeps(tid) for tid in procfs.threads(pid)}
+        self.woke: set[int] = set()
 
     def _counters(self) -> tuple[int, int]:
         io = procfs.fields(f"/proc/{self.pid}/io")
@@ -43,6 +45,10 @@ class _Watched:
         seen = sample_threads(self.image, tids, tree, tracer)
         self.samples = {tid: [*self.samples.get(tid, ()), each] for tid, each in seen.items()}
 
+    def count_wakeups(self) -> None:
+        """Each look puts a thread to sleep twice: as it is stopped, and as it goes back to its wait."""
+        self.woke = {tid for tid in self.samples if _sleeps(tid) - self._sleeps.get(tid, 0) > 2 * SAMPLES + 2}
+
     def descriptors(self, tree: Sequence[int]) -> dict[int | None, Descriptors]:
         reader = WaitReader(self.image, tree)
         return {tid: reader.descriptors(tid, _typical(seen).call) for tid, seen in self.samples.items()}
@@ -51,6 +57,10 @@ class _Watched:
         """It read, wrote or allocated since the first look."""
         transferred, resident = self._counters()
         return transferred > self._before[0] or abs(resident - self._before[1]) > _GROWTH
+
+
+def _sleeps(tid: int) -> int:
+    return int(procfs.status(tid).get("voluntary_ctxt_switches", 0))
 
 
 def snapshot(
@@ -117,6 +127,8 @@ def _watch(pids: Sequence[int], tracer: Tracer, resume: Callable[[], None], span
         for process in watched:
             process.look(pids, tracer)
             resume()
+    for process in watched:
+        process.count_wakeups()
     return [process for process in watched if process.samples]
 
 
@@ -166,6 +178,7 @@ def _threads(process: _Watched, tree: Sequence[int], worked: bool) -> list[Threa
                 holds_gil=last.holds_gil,
                 wait=wait,
                 activity=activities[tid],
+                woke=tid in process.woke,
             )
         )
     return threads

@@ -73,7 +73,7 @@ def _is_trampoline(frame: Frame) -> bool:
 
 
 def kernel_frames(failure: Failure) -> tuple[Frame, ...]:
-    """The generated code that the failed thread was running, without the system's functions that it called."""
+    """The generated code that the failed thread was running, without the C library that it called."""
     frames = dropwhile(lambda f: role_of(f) == "machinery" and not is_generated(f), own_frames(failure))
     return tuple(takewhile(is_generated, frames))
 

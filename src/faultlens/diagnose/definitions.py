@@ -34,7 +34,7 @@ def definitions(pattern: str, files: Iterable[str], locate: Locate) -> Iterator[
 def definitions_in_program(
     pattern: str, suffixes: Sequence[str], failure: Failure, locate: Locate
 ) -> list[UserFrame]:
-    """Only files that the program holds or names count: a neighbour may define another kernel of that name."""
+    """Only files that the program holds or names count: a neighbour may define a namesake."""
     pid = failure.failed_thread.pid if failure.failed_thread else None
     stacks = (thread.frames for thread in failure.threads if thread.pid == pid)
     frames = [frame for frames in stacks for frame in frames if is_users(frame) and not frame.cell]

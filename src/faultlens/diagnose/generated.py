@@ -79,7 +79,9 @@ def supplied_name(known: Kernels, frames: Sequence[Frame]) -> str | None:
     if not known.names:
         return entry.function
     texts = filter(None, (entry.function, entry.path))
-    return next((found[1] for text in texts for each in known.names if (found := re.search(each, text))), None)
+    return next(
+        (found[1] for text in texts for each in known.names if (found := re.search(each, text))), None
+    )
 
 
 def is_generated(frame: Frame) -> bool:

@@ -11,21 +11,20 @@ from msgspec.structs import replace
 from faultlens.diagnose.blame import blame_for, kernel_frames, own_frames
 from faultlens.diagnose.definitions import Locate, definitions, definitions_in_program, modules_near
 from faultlens.diagnose.generated import (
-    generator_of,
     GENERATORS,
     generated_file,
+    generator_of,
     generator_of_file,
     is_anonymous,
     is_generated_file,
     supplied_name,
 )
 from faultlens.diagnose.names import bare_name, file_name
-from faultlens.diagnose.user_line import called_by_user, is_users, source_lines, user_frame
+from faultlens.diagnose.user_line import called_by_user, source_lines, user_frame
 from faultlens.frameworks.projects import project_of_package
 from faultlens.frameworks.schema import Framework, Kernels
 from faultlens.model.failure import Failure, GeneratedSource, Kernel, UserFrame
 from faultlens.model.record import Record
-from faultlens.model.stack import Frame
 from faultlens.plugins import exported, results_of
 
 __all__ = ["KernelReader", "Locate", "kernel_label", "kernel_of", "with_kernel"]

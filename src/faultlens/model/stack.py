@@ -78,3 +78,5 @@ class Thread(Record, frozen=True):
     """How the thread changed over several snapshots of a hang."""
     idle: bool = False
     """A pool thread that waits for work."""
+    woke: bool = False
+    """It went to sleep many more times than the snapshots of a hang account for."""

@@ -134,7 +134,8 @@ def _without_vague(findings: Sequence[Finding]) -> list[Finding]:
 def _rules() -> list[tuple[Source, Rule]]:
     from faultlens.diagnose.rules import (  # noqa: I001
         alignment, bad_access, clashes, codes, compilers, containers, cpu_feature, duplicates, fork, gil,
-        hosts, initialisers, lifetime, loader, messages, mismatches, out_of_memory, ranks, signals,
+        hosts, initialisers, lifetime, loader, messages, mismatches, out_of_memory, ranks, running_kernel,
+        signals,
         stack_overflow, waits,
     )  # fmt: skip
 
@@ -143,6 +144,7 @@ def _rules() -> list[tuple[Source, Rule]]:
         *lifetime.RULES, *messages.RULES, *mismatches.RULES, *out_of_memory.RULES, *ranks.RULES,
         *signals.RULES, *stack_overflow.RULES, *waits.RULES, *codes.RULES, *loader.RULES,
         *alignment.RULES, *gil.RULES, *hosts.RULES, *initialisers.RULES, *clashes.RULES, *containers.RULES,
+        *running_kernel.RULES,
     )  # fmt: skip
     rules = [*((_GENERAL, rule) for rule in general), *exported("rules", "RULES", Rule)]
     return sorted(rules, key=lambda pair: str(pair[1].name))

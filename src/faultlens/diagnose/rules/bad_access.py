@@ -211,9 +211,12 @@ def _unchecked_index(failure: Failure) -> Iterator[Finding]:
         return
     frames = native_stack_of(failure)
     if generated := generated_frame(frames):
+        which = (
+            f"The compiled kernel {failure.kernel.name}" if failure.kernel and failure.kernel.name else None
+        )
         yield Finding(
             "unchecked-index",
-            "A compiled kernel, which checks no bounds, went outside its buffer.",
+            f"{which or 'A compiled kernel'}, which checks no bounds, went outside its buffer.",
             (f"the fault is in generated code{f', in {name}' if (name := name_of(generated)) else ''}",),
             ("check the indices, sizes and strides that it is given; if they are valid, it was miscompiled",),
             "likely",

@@ -58,6 +58,8 @@ def _pipeline_stage(failure: Failure) -> Iterator[Finding]:
         return  # The stack is that of a bystander.
     if failure.progress == "advancing":
         return  # It has moved on since.
+    if failure.kernel and failure.kernel.supplied:
+        return  # The runtime only called it, and has no bug to hear of.
     place, project = _place(failure), project_of(failure)
     if place and place.stage == "generated":
         project = project or next(filter(None, map(project_of_frame, frames[1:3])), None)

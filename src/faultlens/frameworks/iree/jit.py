@@ -61,7 +61,11 @@ def _original(memory: Memory, start: int, code: Region) -> Binary | None:
                 continue
         text = elf.section(".text")
         is_there = text and code.start <= start + text.address < code.end and text.size <= size
-        if text and is_there and elf.read(text.offset, text.size) == memory.read(start + text.address, text.size):
+        if (
+            text
+            and is_there
+            and elf.read(text.offset, text.size) == memory.read(start + text.address, text.size)
+        ):
             return Binary(elf)
     return None
 

@@ -46,7 +46,9 @@ def _name(image: Image, code: Region, frames: Sequence[Frame]) -> Iterator[Frame
         yield from (replace(f, function=name, file=own.source, module=module, path=path) for f in frames)
         return
     files = sorted({file for _, each in held if (file := each.source or _file_of(each, image.pid))})
-    listed = ", ".join(map(os.path.basename, files[:_MOST_CANDIDATES])) + "..." * (len(files) > _MOST_CANDIDATES)
+    listed = ", ".join(map(os.path.basename, files[:_MOST_CANDIDATES])) + "..." * (
+        len(files) > _MOST_CANDIDATES
+    )
     for frame in frames:
         hint = f"generated code, perhaps of {listed}" if files else frame.hint
         yield replace(frame, function=name, hint=hint)
@@ -68,7 +70,7 @@ def _shaders_of(memory: Memory, code: Region) -> Iterator[int]:
 
 
 def _entry_point(memory: Memory, nir: int) -> str | None:
-    """Every call has been inlined by now, which leaves one `nir_function`: a list node, a name, the shader."""
+    """Inlining leaves one `nir_function`: a list node, a name, the shader."""
     functions = (each for each in memory.words(nir, _NIR_HEAD) if memory.pointer(each + 3 * WORD) == nir)
     names = {memory.text(memory.pointer(each + 2 * WORD), 512) for each in functions}
     named = [name for name in names if name.isascii() and name.replace("$", "_").isidentifier()]
@@ -90,7 +92,9 @@ def _is_random(digest: bytes) -> bool:
 def _file_of(module: SpirvModule, pid: int) -> str | None:
     """A file with the same bytes: on the command line, or near the working directory."""
     folder = procfs.link(f"/proc/{pid}/cwd")
-    near = (path for depth in range(3) for path in glob.iglob("*/" * depth + "*.spv", root_dir=folder or None))
+    near = (
+        path for depth in range(3) for path in glob.iglob("*/" * depth + "*.spv", root_dir=folder or None)
+    )
     for name in (*procfs.command(pid), *islice(near, _MOST_FILES)):
         path = os.path.normpath(os.path.join(folder, name))
         fits = os.path.isfile(path) and os.path.getsize(path) == len(module.code)
