@@ -127,7 +127,9 @@ class Symbolizer:
     def _is_runtime(self, module: Module) -> bool:
         """Nobody needs lines inside libc or the interpreter, and their debug information is large."""
         python = self._image.python
-        is_python = bool(python and module is python.module) or "/lib-dynload/" in module.binary.elf.path
+        is_launcher = module is self._image.executable and module.binary.name.startswith("python")
+        is_python = bool(python and (module is python.module or is_launcher))
+        is_python = is_python or "/lib-dynload/" in module.binary.path
         return is_python or module.binary.name.startswith(_RUNTIMES)
 
     def _outside_libraries(self, address: int) -> Frame:
