@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from faultlens.binary.resolve import SOURCE_SECONDS
 from faultlens.capture import procfs
 from faultlens.capture.image import Image, RawStack
+from faultlens.capture.jit import named_by_frameworks
 from faultlens.capture.modules import Module
 from faultlens.model.cycles import find_runs
 from faultlens.model.record import Record
@@ -107,7 +108,9 @@ class Symbolizer:
         deadline = time.monotonic() + SOURCE_SECONDS
         for module, inside in by_module.items():
             if module is None:
-                self._frames |= {address: (self._outside_libraries(address),) for address in inside}
+                outside = [self._outside_libraries(address) for address in inside]
+                outside += () if self._brief else list(named_by_frameworks(self._image, outside))
+                self._frames |= {frame.address or 0: (frame,) for frame in outside}
                 continue
             detailed = not self._brief and not self._is_runtime(module)
             frames = module.binary.frames([address - module.bias for address in inside], hints=detailed)
@@ -124,7 +127,9 @@ class Symbolizer:
     def _is_runtime(self, module: Module) -> bool:
         """Nobody needs lines inside libc or the interpreter, and their debug information is large."""
         python = self._image.python
-        is_python = bool(python and module is python.module) or "/lib-dynload/" in module.binary.elf.path
+        is_launcher = module is self._image.executable and module.binary.name.startswith("python")
+        is_python = bool(python and (module is python.module or is_launcher))
+        is_python = is_python or "/lib-dynload/" in module.binary.path
         return is_python or module.binary.name.startswith(_RUNTIMES)
 
     def _outside_libraries(self, address: int) -> Frame:
@@ -140,7 +145,7 @@ class Symbolizer:
         """From the map that compilers write for perf when asked to."""
         pid, files = self._image.pid, self._image.files
         path = f"/tmp/perf-{[pid, *procfs.ids_of(pid)][-1]}.map"
-        rows = procfs.read(files.locate(path) if files else path, 1 << 24) if procfs.threads(pid) else b""
+        rows = procfs.read(files.locate(path) if files else path, 1 << 24) if self._image.live else b""
         for row in reversed(rows.decode(errors="replace").splitlines()):
             try:
                 start, size, name = row.split(None, 2)

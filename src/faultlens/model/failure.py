@@ -62,6 +62,10 @@ class Kernel(Record, frozen=True):
     lines: tuple[UserFrame, ...] = ()
     """Where in the user's code it comes from, the likeliest first."""
     sources: tuple[GeneratedSource, ...] = ()
+    supplied: bool = False
+    """The program gave the compiler its source, as in OpenCL, so it is no framework's code."""
+    stopped_at: UserFrame | None = None
+    """The line of its own source that was running."""
 
 
 class RankPlace(Record, frozen=True):
@@ -144,6 +148,10 @@ class Library(Record, frozen=True):
     path: str
     package: str | None = None
     version: str | None = None
+    build_id: str | None = None
+    """From a core file, as is `file`."""
+    file: Literal["absent", "different", "unchecked"] | None = None
+    """What kept its file from being used, or from being compared with what ran."""
 
 
 class Container(Record, frozen=True):
