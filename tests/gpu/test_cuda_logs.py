@@ -1,10 +1,17 @@
 """The lines follow public reports, and the format strings in drivers 575 and 595."""
 
 import pytest
+from msgspec.structs import replace
 
+from faultlens.diagnose.outcome import conclude
 from faultlens.diagnose.rules import findings_of_log
+from faultlens.diagnose.second_look import with_second_look
 from faultlens.diagnose.verdict import diagnose
 from faultlens.logs.reader import read_text
+from faultlens.model.device import DeviceState
+from faultlens.model.experiment import Outcome
+from faultlens.model.failure import Failure
+from faultlens.model.stack import Frame, Thread
 
 DETECTED = """\
 [06:43:15.209190] coredump: SM 124/132 has finished state collection
@@ -144,3 +151,21 @@ def test_pasted_stacks_tell_the_gpu_from_the_host(stacks, found):
 
 def test_a_python_stack_in_synchronize_waits_for_the_gpu():
     assert "gpu-wait" in ids(explain("Timeout (0:05:00)!\n" + "\n".join(ABORTED.splitlines()[2:5])))
+
+
+def test_a_slower_second_run_does_not_name_its_kernel():
+    first = pasted(WAITS)
+    running = DeviceState(kernel="healthy", frames=(Frame("healthy"),))
+    stuck, slow = (
+        replace(first, device=running, progress=each, findings=()) for each in ("stall", "advancing")
+    )
+    assert with_second_look(first, diagnose(stuck), None).device == running
+    assert with_second_look(first, diagnose(slow), None) == first
+
+
+@pytest.mark.parametrize(("library", "kernel_is_blamed"), [("libcuda.so.1", True), ("libtorch.so", False)])
+def test_only_the_drivers_abort_is_the_kernels(library, kernel_is_blamed):
+    frames = (Frame("abort", module="libc.so.6"), Frame("stop", module=library))
+    aborted = Failure("abort", "SIGABRT", threads=(Thread(frames, failed=True, id=5, pid=4),))
+    (failure,) = conclude(Outcome(134, (aborted,), output=DUMP)).failures
+    assert failure.blame.function.startswith("put") == kernel_is_blamed

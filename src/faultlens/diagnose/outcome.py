@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from faultlens.diagnose.device import with_device_fault
+from faultlens.diagnose.device import is_in_driver, with_device_fault
 from faultlens.diagnose.kernels import with_kernel
 from faultlens.diagnose.notebook_frames import with_notebook_frames
 from faultlens.diagnose.rules import findings_in
@@ -101,7 +101,9 @@ def _with_last_words(live: Failure, logged: Sequence[Failure], lines: Sequence[s
     accounts = [each for each in logged if _tells_of(each, live)]
     if not accounts:
         return live
-    if state := next((each.device for each in accounts if each.device and each.device.exception), None):
+    state = next((each.device for each in accounts if each.device and each.device.exception), None)
+    # The driver's lines name no process, and another rank may abort for a reason of its own.
+    if state and (not live.failed_thread or any(map(is_in_driver, live.failed_thread.frames))):
         return with_device_fault(replace(live, message=live.message or accounts[0].message), state)
     # Of one process's messages the last is its dying one; where no process is named, ranks echo the first.
     told = accounts[0] if live.process and live.process.rank is not None else accounts[-1]

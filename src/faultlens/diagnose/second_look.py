@@ -8,6 +8,7 @@ from faultlens.diagnose.device import access_phrase, host_frames, is_launching, 
 from faultlens.diagnose.guarded_block import describe_place, history_lines
 from faultlens.diagnose.names import bare_name
 from faultlens.diagnose.rules.device_faults import STUCK_KERNEL, fault_sentence, fault_steps, state_lines
+from faultlens.diagnose.rules.device_waits import GPU_CALLBACK, GPU_WAIT
 from faultlens.diagnose.rules.steps import with_command
 from faultlens.diagnose.user_line import user_line, with_user_frame
 from faultlens.model.failure import Failure, Finding, RelatedStack
@@ -17,7 +18,11 @@ _MEMORY_ERRORS = ("buffer-overflow", "use-after-free", "heap-corruption", "devic
 
 def with_second_look(first: Failure, again: Failure, checker: str | None) -> Failure:
     """`first` keeps its kind and signature, which searches match against plain runs."""
-    if again.device and (again.kind == "device-error" or first.kind == again.kind == "hang"):
+    if again.device and again.kind == "hang":
+        # A run that was only slower was stopped somewhere else, and its kernel says nothing of the hang.
+        is_same = first.kind == "hang" and any(each.id in (GPU_WAIT, GPU_CALLBACK) for each in again.findings)
+        return _with_dumped_kernel(first, again) if is_same else first
+    if again.device and again.kind == "device-error":
         return _with_checked_kernel(first, again, checker) if checker else _with_dumped_kernel(first, again)
     if checker and again.kind in _MEMORY_ERRORS and (again.related or again.kind == "device-error"):
         thread = again.failed_thread

@@ -84,7 +84,10 @@ def _exception(failure: Failure) -> Iterator[Finding]:
             evidence += ("the Python line may be later than the launch, unless launches were blocking",)
         steps = (*steps[:1], _DUMP, *steps[1:])
     if state.dump and not state.block:
-        steps = (f"faultlens explain {shlex.quote(state.dump)}  # adds the access, thread and source line", *steps)
+        steps = (
+            f"faultlens explain {shlex.quote(state.dump)}  # adds the access, thread and source line",
+            *steps,
+        )
     yield Finding("device-exception", f"{fault_sentence(state)}.", evidence, steps, actions=("sync",))
 
 

@@ -13,7 +13,7 @@ from faultlens.diagnose.wait_words import place_of, thread_label, wait_sentence
 from faultlens.model.failure import Failure, Finding
 from faultlens.model.stack import Frame, Thread
 
-GPU_WAIT = "gpu-wait"
+GPU_WAIT, GPU_CALLBACK = "gpu-wait", "gpu-callback"
 _SYNCHRONISES = r"cu(?:da)?(?:Stream|Device|Ctx|Event|Thread)Synchronize|torch"
 # These wait for earlier kernels too, as a launch does, but have work of their own.
 _MAY_SYNCHRONISE = r"cu(?:da)?(?:Memcpy|(?:Mem)?Free(?:Host)?$)"
@@ -88,10 +88,12 @@ def _gpu_wait(failure: Failure) -> Iterator[Finding]:
         doing = wait_sentence(runner, threads) if runner.activity else place_of(runner)
         steps = ("a stream's callback must not call CUDA, or need a lock or the GIL that the waiter holds",)
         yield Finding(
-            "gpu-callback", summary, (f"the driver runs the callback: {doing}", seen), steps, "likely"
+            GPU_CALLBACK, summary, (f"the driver runs the callback: {doing}", seen), steps, "likely"
         )
     elif waiter.failed:
-        summary = "The host waits for the GPU: a kernel that does not end, or a collective that lacks a rank."
+        summary = (
+            "The host waits for the GPU: an endless or very slow kernel, or a collective that lacks a rank."
+        )
         evidence = [seen + "; the driver spins as it waits" * (failure.progress == "spinning"), _UNKNOWN]
         if not re.match(_SYNCHRONISES, call):
             evidence.append("that call waits for earlier kernels, but may also be slow or stuck by itself")
