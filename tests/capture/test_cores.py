@@ -62,6 +62,13 @@ def test_a_core_is_the_same_bug_as_the_live_crash(crashes, tmp_path, writer):
     assert (failure["process"]["host"], failure["missing"]) == (None, [])
 
 
+def test_a_mapped_files_size_here_is_no_evidence(crashes, tmp_path):
+    core = core_of(tmp_path, crashes, "truncated", tmp_path / "weights.bin")
+    (failure,) = api.explain_file(core)
+    assert failure.fault.region.file_size is None
+    assert (failure.findings[0].id, failure.findings[0].confidence) == ("truncated-file", "likely")
+
+
 def test_the_processor_comes_from_the_cores_header(null_core, tmp_path):
     data = null_core.read_bytes()
     (tmp_path / "core").write_bytes(data[:18] + (243).to_bytes(2, "little") + data[20:])  # RISC-V
@@ -140,20 +147,20 @@ def wheel_crash(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     site = folder / "env/lib/python3/site-packages"
 
-    def install(version, index):
+    def install(version, name):
         (site / "acme").mkdir(parents=True)
-        (folder / "plugin.c").write_text(f"{PLUGIN} int pad[{index}] = {{1}};")
+        (folder / "plugin.c").write_text(PLUGIN.replace("scale", name))
         flags = ("-shared", "-fPIC", f"-Wl,--build-id={request.param}")
         build(folder / "plugin.c", site / "acme/libacme.so", *flags)
         (info := site / f"acme-{version}.dist-info").mkdir()
         (info / "METADATA").write_text(f"Name: acme\nVersion: {version}\n")
         (info / "RECORD").write_text("acme/libacme.so,,\n")
 
-    install("1.2", 2)
+    install("1.2", "scale")
     script = f"import ctypes; ctypes.CDLL('{site}/acme/libacme.so').apply(None)"
     core = core_of(folder, sys.executable, "-Sc", script, env={"PYTHONPATH": str(site)})
     saved = site.rename(tmp_path_factory.mktemp("saved") / "site-packages")
-    install("1.3", 3)
+    install("1.3", "scale_all_the_rows")
     return core, saved, site
 
 
@@ -163,7 +170,8 @@ def library_of(failure):
 
 def test_another_build_is_named_with_the_release_that_ran_and_lends_no_names(wheel_crash):
     failure = explained(wheel_crash[0])
-    assert (functions(failure)[0], frames_of(failure)[0]["module"]) == (None, "libacme.so")
+    # So small a library may have its symbols in a page that the core holds.
+    assert functions(failure)[0] in (None, "scale") and frames_of(failure)[0]["module"] == "libacme.so"
     assert "libacme.so (acme 1.2): not the build that ran" in failure["missing"][0]
     assert library_of(failure)["file"] == "different"
 

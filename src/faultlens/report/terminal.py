@@ -219,7 +219,10 @@ def _add_steps(explaining: Sequence[Finding], context: Sequence[Finding], page: 
     general = [step for finding in context for step in finding.next]
     if all(finding.role == "unknown" for finding in explaining if finding.next):
         remedies += general
-    steps = list(dict.fromkeys(remedies + general if page.full else remedies))[: None if page.full else 2]
+    by_command: dict[str, str] = {}
+    for step in remedies + general if page.full else remedies:
+        by_command.setdefault(step.partition("  # ")[0], step)
+    steps = list(by_command.values())[: None if page.full else 2]
     for index, step in enumerate(steps):
         page.add("" if index else "try", step, whole=True)
 

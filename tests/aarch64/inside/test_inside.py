@@ -26,11 +26,14 @@ from watching import (
 from faultlens import arch
 from faultlens.api import explain_file
 from faultlens.capture import ptrace
-from faultlens.capture.supervisor import supervise
+from faultlens.capture.supervisor import backend_for, supervise
 from faultlens.capture.tracer import Tracer
 from faultlens.diagnose.outcome import conclude
 
-OUT = Path(os.environ.get("OUT", "."))
+if not Path("/work/command").exists():
+    pytest.skip("only for tests/aarch64/boot", allow_module_level=True)
+
+OUT = Path(os.environ["OUT"])
 OWN_PROGRAMS = Path(__file__).parents[1] / "programs"
 EXAMPLES = Path(__file__).parents[3] / "examples"
 SIGNED = ("-O1", "-mbranch-protection=standard", "-fno-stack-protector")
@@ -151,3 +154,17 @@ def test_a_core_from_the_host_is_read_here():
         pytest.skip("tests/aarch64/test_guest.py gives the core")
     (failure,) = explain_file(given / "core")
     assert (failure.machine, failure.blame.function) == ((given / "machine").read_text(), "write_wild")
+
+
+# Last, since Yama's scope cannot be lowered again. Only a guest's settings may be changed like this.
+def test_where_yama_refuses_ptrace_the_core_comes_from_the_systems_handler(crashes, tmp_path):
+    (handler := tmp_path / "systemd-coredump").write_text(
+        "#!/bin/sh\nmkdir -p /var/lib/systemd/coredump; cd /var/lib/systemd/coredump; busybox gzip -1 >.new\n"
+        f"mv .new core.crashes.0.{'0' * 32}.$1.1.gz\n"
+    )
+    handler.chmod(0o755)
+    Path("/proc/sys/kernel/core_pattern").write_text(f"|{handler} %P")
+    Path("/proc/sys/kernel/yama/ptrace_scope").write_text("3")
+    (backend := backend_for([crashes, "wild"])).run()
+    (failure,) = conclude(backend.outcome()).failures
+    assert (failure.blame.function, failure.sources) == ("write_wild", ("core",))

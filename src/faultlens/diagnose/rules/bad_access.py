@@ -138,6 +138,8 @@ def _mapped_file(failure: Failure) -> Iterator[Finding]:
     region = fault.region if fault else None
     if not (fault and region and region.path and region.path.startswith("/")) or fault.address is None:
         return
+    if region.path.startswith("/dev/zero"):  # the kernel's name for shared memory of no file
+        return
     offset = fault.address - region.start + region.file_offset
     where = f"the address {fault.address:#x} is byte {offset:,} of that file, mapped {region.permissions}"
     if failure.signal == "SIGBUS" and region.file_size is not None and offset >= region.file_size:
@@ -148,6 +150,15 @@ def _mapped_file(failure: Failure) -> Iterator[Finding]:
             (where,),
             ("write the new file under another name and rename it, or load it without mmap",),
             user_error=True,
+        )
+    elif fault.code == "BUS_ADRERR" and "core" in failure.sources and not region.path.startswith("/dev/"):
+        yield Finding(
+            "truncated-file",
+            f"{region.path} was mapped into memory, and a page of it was not there:"
+            " the file was truncated or never complete, or else its disk was full or failed.",
+            (where, "a core does not hold the file's size"),
+            ("write the new file under another name and rename it, or load it without mmap",),
+            "likely",
         )
     elif failure.signal == "SIGSEGV" and fault.access == "write" and region.permissions.startswith("r-"):
         is_program = (
