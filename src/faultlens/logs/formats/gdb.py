@@ -54,11 +54,11 @@ STATEMENTS = (
         source="gef",
         example='[#0] Id 1, Name: "app", stopped 0x401136 in pad (), reason: SIGSEGV',
     ),
-    Statement(
+    Statement(  # CUDA's own format reads the exceptions that it knows the form of.
         ("CUDA Exception: ",),
         r"(?P<message>CUDA Exception: .+)",
         "device-error",
-        example="CUDA Exception: Warp Illegal Address",
+        example="CUDA Exception: Unknown Exception",
     ),
     Statement(
         ("Attaching to process",),
