@@ -116,13 +116,19 @@ def test_global_that_two_libraries_destroy(host, built, mistakes):
 
 def test_opencl_headers_on_pocl(host, opencl_pair):
     old, new = opencl_pair
-    summary = findings_of(host, old, new)["opencl-headers"]["summary"]
-    assert summary.startswith("libold.so was built with cl.hpp and libnew.so with cl2.hpp")
-    assert "opencl-headers" not in findings_of(host, new, env={"SABOTAGE": "1"})
+    summary = findings_of(host, new, old, timeout="2s")["opencl-headers"]["summary"]
+    assert "libold.so was built with cl.hpp and libnew.so with cl2.hpp" in summary
+
+
+def test_an_opencl_object_released_twice_is_not_put_down_to_the_headers(host, opencl_pair):
+    (failure,) = answer("run", host, *opencl_pair)["failures"]
+    found = {finding["id"] for finding in failure["findings"]}
+    assert "opencl-released" in found and "opencl-headers" not in found
+    assert failure["blame"]["function"] == "work"
 
 
 def test_kernel_outside_its_buffer_on_pocl(built, system_library, tmp_path):
     launcher = built("opencl_stride.c", "stride", system_library("libOpenCL.so"))
     found = findings_of(launcher, env={"POCL_CACHE_DIR": str(tmp_path)})
     assert "compiled kernel" in found["unchecked-index"]["summary"]
-    assert "in generated code" in found["pipeline-stage"]["summary"]
+    assert "pipeline-stage" not in found, "the program's own kernel is no bug of PoCL's"

@@ -16,15 +16,18 @@ from faultlens.diagnose.generated import (
     generator_of,
     generator_of_file,
     is_anonymous,
+    is_generated,
     is_generated_file,
     supplied_name,
 )
+from faultlens.diagnose.machinery import is_machinery
 from faultlens.diagnose.names import bare_name, file_name
 from faultlens.diagnose.user_line import called_by_user, source_lines, user_frame
 from faultlens.frameworks.projects import project_of_package
 from faultlens.frameworks.schema import Framework, Kernels
 from faultlens.model.failure import Failure, GeneratedSource, Kernel, UserFrame
 from faultlens.model.record import Record
+from faultlens.model.stack import Frame
 from faultlens.plugins import exported, results_of
 
 __all__ = ["KernelReader", "Locate", "kernel_label", "kernel_of", "with_kernel"]
@@ -125,21 +128,31 @@ def _with_written_source(kernel: Kernel, known: Kernels, failure: Failure, locat
     pattern = known.definition.replace("{name}", re.escape(name))
     recorded = [f.file for f in kernel_frames(failure) if f.file and not is_generated_file(f.file)]
     found = list(definitions(pattern, recorded, locate))
-    if not found and name != "main":
+    if not found and known.source_suffixes:
         found = definitions_in_program(pattern, known.source_suffixes, failure, locate)
     return replace(kernel, lines=tuple(found))
 
 
 def _unknown(kernel: Kernel, known: Kernels, failure: Failure) -> Iterator[str]:
     """What a reader would look for in the report of a supplied kernel, and not find."""
+    inside = kernel_frames(failure)
     if not kernel.name:
         yield f"the kernel's name: {known.compiler} keeps it in a form that is not known"
     elif not (kernel.lines or kernel.stopped_at):
         yield f"the kernel's source: {known.without_source}"
     elif not kernel.stopped_at:
-        yield f"the line within the kernel: {known.without_line}"
-    if not user_frame(failure):
+        placed = any(frame.line for frame in inside)
+        reason = "the compiled text could not be matched to your file" if placed else known.without_line
+        yield f"the line within the kernel: {reason}"
+    runtime = next((frame.module for frame in own_frames(failure) if _is_runtime(frame)), None)
+    if not (host := user_frame(failure)):
         yield "the host's line: no thread was in code of yours that has debugging information"
+    elif not host[0].failed and all(frame.module != runtime for frame in host[0].frames):
+        yield f"the line that launched it: the host had gone on to the one shown; {known.without_launch}"
+
+
+def _is_runtime(frame: Frame) -> bool:
+    return bool(frame.module) and not (is_generated(frame) or is_machinery(frame))
 
 
 def _sources(failure: Failure, known: Kernels, locate: Locate) -> Iterator[GeneratedSource]:

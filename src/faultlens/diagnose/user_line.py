@@ -23,6 +23,7 @@ from faultlens.text import decode
 _INSTALLED = re.compile(
     r"(?:site|dist)-packages[/\\]|[/\\][Ll]ib(?:64)?[/\\](?:python[\d.]+t?[/\\]|\w+\.py$)"
     r"|^<(?!stdin|string|ipython)|^/usr/(?!src/app)|^/rustc/|/bin/[\w.-]+$|/faultlens/(?:probes|frameworks)/"
+    r"|/CL/(?:cl2?|opencl)\.hpp$"  # projects keep their own copies
 )
 _FOLDED = either(
     r"(?:pybind11|nanobind)::|Eigen::ThreadPool", *gathered(lambda framework: framework.frames.folded)

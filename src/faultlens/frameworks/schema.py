@@ -107,10 +107,11 @@ class Kernels(Table, frozen=True):
     added_to_names: str | None = None
     """A pattern for where the compiler's addition to such a name starts."""
     source_suffixes: tuple[str, ...] = ()
-    """Of the files that hold nothing but such definitions."""
+    """Of the files that hold nothing but such definitions. With none, only a recorded file is read."""
     without_source: str = "it was not found"
     without_line: str = "it is not recorded"
-    """For a supplied kernel: why the definition, or the line within it, is unknown, and what would help."""
+    without_launch: str = "wait after each launch"
+    """For a supplied kernel whose definition, line or launch is unknown: why, or what would help."""
 
 
 class Stage(Table, frozen=True):

@@ -1,20 +1,23 @@
-// Stands in for cl.hpp, which distributions no longer ship: it exports the same default context, no
-// default platform, and a wrapper with today's name that counts references differently.
-struct _cl_mem;
+// Stands in for cl.hpp, which distributions no longer ship. Like it, this exports a default context and no
+// default platform, and waits while the flag is 2: the value with which call_once marks its work as done.
+#include <dlfcn.h>
 
 namespace cl {
-namespace detail {
-template <typename T>
-struct Wrapper {
-  T object_;
-  Wrapper(const Wrapper& other) : object_(other.object_) {}
-};
-template struct Wrapper<_cl_mem*>;
-}  // namespace detail
-
 struct Context {
   void* object_;
   static Context default_;
+  static volatile int default_initialized_;
+  static void getDefault(long) {
+    while (default_initialized_ == 2) {
+    }
+  }
 };
 __attribute__((weak)) Context Context::default_;
+__attribute__((weak)) volatile int Context::default_initialized_;
 }  // namespace cl
+
+extern "C" __attribute__((weak)) int work(int) {
+  reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, "make_default"))();
+  cl::Context::getDefault(0);
+  return 0;
+}

@@ -1,4 +1,7 @@
-"""cl.hpp against cl2.hpp: the same class names, with different rules for counting references."""
+"""cl.hpp against cl2.hpp: the same variables, with different meanings.
+
+One marks a default object as made with the value by which the other says that it is being made.
+"""
 
 from collections.abc import Iterable
 
@@ -19,7 +22,8 @@ def header_conflict(libraries: Iterable[Linkage]) -> Finding | None:
         return None
     return Finding(
         "opencl-headers",
-        f"{old.name} was built with cl.hpp and {new.name} with cl2.hpp, so their cl:: classes disagree.",
+        f"{old.name} was built with cl.hpp and {new.name} with cl2.hpp,"
+        " so their cl:: classes disagree on whether the defaults exist.",
         (
             f"{short_path(old.path)} exports cl::Context::default_ without Platform::default_, like cl.hpp",
             f"{short_path(new.path)} exports both, like cl2.hpp and opencl.hpp",

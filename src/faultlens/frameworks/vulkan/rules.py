@@ -21,7 +21,7 @@ def _shader_access(failure: Failure) -> Iterator[Finding]:
     yield Finding(
         "shader-access",
         f"In lavapipe, {kernel_label(failure)} {_VERBS.get(fault.access or '', 'used')} memory that it does"
-        " not have: through an index into a shared array, a device address, or a buffer whose memory is gone.",
+        " not have: through an index into a shared array, a device address, or a freed buffer.",
         ("lavapipe checks the indices into a storage buffer, so one of those would not fault",),
         (
             "check the shader's indices into shared arrays, and its device addresses",

@@ -1,6 +1,6 @@
 const char *library =
     "kernel void count(volatile global int *cells) {\n"
-    "  for (int step = 0; step < 5000000; step++) cells[1]++;\n"
+    "  for (int step = 0; step < 30000000; step++) cells[1]++;\n"
     "}\n"
     "kernel void await_flag(volatile global int *cells) {\n"
     "  while (!cells[0]) cells[1]++;\n"

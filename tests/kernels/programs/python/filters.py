@@ -1,6 +1,6 @@
 SOURCE = """
-__kernel void clear(__global float *image) {
-    image[get_global_id(0)] = 0;
+__kernel void dawdle(volatile __global float *image) {
+    for (int step = 0; step < 50000000; step++) image[0] += 1;
 }
 
 __kernel void scale_rows(__global float *image, const long pitch) {

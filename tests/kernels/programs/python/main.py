@@ -1,4 +1,5 @@
 import sys
+import time
 
 import filters
 import numpy as np
@@ -11,4 +12,7 @@ image = cl.array.to_device(queue, np.ones(64, np.float32))
 if sys.argv[1:] == ["take"]:
     cl.array.take(image, cl.array.to_device(queue, np.array([1 << 40]))).get()
 program = cl.Program(context, filters.SOURCE).build()
-program.scale_rows(queue, (2,), None, image.data, np.int64(1 << 40)).wait()
+program.dawdle(queue, (1,), None, image.data)
+done = program.scale_rows(queue, (2,), None, image.data, np.int64(1 << 40))
+time.sleep(30)
+done.wait()
