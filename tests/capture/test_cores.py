@@ -21,7 +21,7 @@ from faultlens import cli
 from faultlens.capture.cores import kept
 
 ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
-PLUGIN = "static int scale(int *row) { return row[%d]; } int apply(int *row) { return scale(row); }"
+PLUGIN = "static int scale(int *row) { return *row; } int apply(int *row) { return scale(row); }"
 
 
 def gdb_core_of(folder, *command, signals=1):
@@ -73,6 +73,14 @@ def test_python_frames_and_the_fault_behind_faulthandlers_signal(tmp_path):
     failure = explained(gdb_core_of(tmp_path, sys.executable, SCRIPT, "handled", signals=2))
     assert lines_in(SCRIPT, frames_of(failure))[0] == line_with(SCRIPT, "the bad read")
     assert failure["fault"]["address"] in range(8, 12)
+
+
+def test_every_library_of_a_real_framework_is_recognised(tmp_path):
+    failure = explained(core_of(tmp_path, python_of("ml"), "-c", "import jaxlib._jax, os; os.abort()"))
+    assert failure["missing"] == []
+    assert any(
+        each["package"] == "jaxlib" and not each["build_id"] for each in failure["process"]["libraries"]
+    )
 
 
 def apport_report(packed, line=3000):
@@ -134,7 +142,7 @@ def wheel_crash(request, tmp_path_factory):
 
     def install(version, index):
         (site / "acme").mkdir(parents=True)
-        (folder / "plugin.c").write_text(PLUGIN % index + "int pad[%d] = {1};" % index)
+        (folder / "plugin.c").write_text(f"{PLUGIN} int pad[{index}] = {{1}};")
         flags = ("-shared", "-fPIC", f"-Wl,--build-id={request.param}")
         build(folder / "plugin.c", site / "acme/libacme.so", *flags)
         (info := site / f"acme-{version}.dist-info").mkdir()
