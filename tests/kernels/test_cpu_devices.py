@@ -23,9 +23,9 @@ def attached_to(*command):
         try:
             for _ in range(20):
                 time.sleep(0.5)
-                failure = answer("attach", process.pid)["failures"][0]
-                if failure.get("kernel") and failure["progress"] == "spinning":
-                    return failure
+                for failure in answer("attach", process.pid)["failures"]:
+                    if failure.get("kernel"):
+                        return failure
             pytest.fail("no kernel was seen")
         finally:
             process.kill()

@@ -43,6 +43,9 @@ class _Watched:
     def look(self, tree: Sequence[int], tracer: Tracer) -> None:
         tids = [tid for tid in procfs.threads(self.pid) if procfs.state(tid) not in "ZX"]
         seen = sample_threads(self.image, tids, tree, tracer)
+        running = (pc for each in seen.values() for pc in each.stack.native.addresses[:1])
+        if not all(map(self.image.memory.is_code, running)):
+            self.image = live_image(self.pid)  # it has compiled or loaded code since the first look
         self.samples = {tid: [*self.samples.get(tid, ()), each] for tid, each in seen.items()}
 
     def count_wakeups(self) -> None:

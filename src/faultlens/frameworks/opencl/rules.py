@@ -49,7 +49,8 @@ def _opencl_headers(failure: Failure) -> Iterator[Finding]:
     from faultlens.diagnose.conflicts.opencl_headers import REMEDY, header_conflict
 
     waits = "It waits for a default context or queue that nobody is making."
-    if conflict := header_conflict(loaded_libraries(failure)):
+    libraries = sorted(loaded_libraries(failure), key=lambda library: library.path != default.path)
+    if conflict := header_conflict(libraries):
         yield Finding(
             conflict.id,
             f"{waits} {conflict.summary}",
