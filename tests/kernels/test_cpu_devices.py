@@ -1,13 +1,17 @@
 """Kernels that fault or never end, on PoCL, lavapipe and IREE."""
 
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
 from support import answer, faultlens, python_of
 
+from faultlens import arch
 from faultlens.binary.spirv import read_module
+from faultlens.capture.hang import snapshot
+from faultlens.capture.tracer import Tracer
 
 PROGRAMS = Path(__file__).parent / "programs"
 WITH_LINES = {"POCL_EXTRA_BUILD_FLAGS": "-g -cl-opt-disable"}
@@ -143,3 +147,16 @@ def test_a_dispatch_of_iree_on_the_cpu():
     failure = failure_of(python_of("ml"), PROGRAMS / "run_iree.py", "llvm-cpu", "local-task", "lookup")
     assert failure["kernel"]["name"].startswith("lookup_dispatch_0") and failure["fault"]["access"] == "read"
     assert text_at(failure["kernel"]["lines"][0])[1].startswith("func.func @lookup(")
+
+
+def test_code_that_is_loaded_between_snapshots_is_code():
+    script = "print(flush=True); open(0).read(); import hashlib; hashlib.pbkdf2_hmac('sha1', b'', b'', 10**9)"
+    with subprocess.Popen(
+        [sys.executable, "-Sc", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
+        try:
+            process.stdout.readline()
+            seen = snapshot([process.pid], Tracer(arch.native()), process.stdin.close, span=2)
+        finally:
+            process.kill()
+    assert any(frame.module and "_hashlib" in frame.module for frame in seen.failed_thread.frames)

@@ -84,7 +84,7 @@ def _idle_device(failure: Failure) -> Iterator[Finding]:
 
 
 RULES = (
-    Rule("opencl-released", find=_released_object),
+    Rule("opencl-released", find=_released_object, replaces=("released-pointer",)),
     Rule("opencl-headers", find=_opencl_headers, replaces=("spinning",)),
     Rule("opencl-idle", find=_idle_device, replaces=("awaited",)),
 )
