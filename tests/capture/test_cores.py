@@ -168,7 +168,11 @@ def test_a_library_that_has_moved_is_found(wheel_crash, tmp_path, way):
         with zipfile.ZipFile(tmp_path / "acme-1.2-py3-none-any.whl", "w", zipfile.ZIP_DEFLATED) as wheel:
             wheel.write(saved / "acme/libacme.so", "acme/libacme.so")
     else:
-        where = {"same path": str(site)[1:], "other folder": "x", "environment": "lib/python3.9/site-packages"}
+        where = {
+            "same path": str(site)[1:],
+            "other folder": "x",
+            "environment": "lib/python3.9/site-packages",
+        }
         shutil.copytree(saved, tmp_path / where[way])
     if way == "environment":
         failure = explained(core, env={"VIRTUAL_ENV": str(tmp_path)})
@@ -219,7 +223,9 @@ def without_ptrace(tmp_path_factory):
     def run(folder, *command, limit="0"):
         words = [forbid, *FAULTLENS, "run", "--json", "-", "--", *command]
         shell = ["sh", "-c", f'ulimit -Sc {limit}; exec "$@"', "sh"]
-        return json.loads(subprocess.run([*shell, *words], cwd=folder, capture_output=True).stdout)["failures"]
+        return json.loads(subprocess.run([*shell, *words], cwd=folder, capture_output=True).stdout)[
+            "failures"
+        ]
 
     return run
 

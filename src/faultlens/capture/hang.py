@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from faultlens.capture import procfs
 from faultlens.capture.culprit import find_culprit, is_idle
+from faultlens.capture.gvisor import is_gvisor, without_guests
 from faultlens.capture.image import Image, live_image
 from faultlens.capture.process import describe_live, rank_of
-from faultlens.capture.sampling import ThreadSample, sample_threads
+from faultlens.capture.sampling import UNREAD, ThreadSample, sample_threads
 from faultlens.capture.symbolizer import Symbolizer
 from faultlens.capture.tracer import Tracer
 from faultlens.capture.waits import WaitReader
@@ -33,12 +34,16 @@ class _Watched:
         self.image = live_image(pid)
         self.samples: dict[int, list[ThreadSample]] = {}
         self._before = self._counters()
+        self.is_sandbox = is_gvisor(pid)
 
     def _counters(self) -> tuple[int, int]:
         io = procfs.fields(f"/proc/{self.pid}/io")
         return sum(int(io.get(name, 0)) for name in _TRANSFERRED), procfs.resident_bytes(self.pid)
 
     def look(self, tree: Sequence[int], tracer: Tracer) -> None:
+        if self.is_sandbox:
+            self.samples = {self.pid: [UNREAD]}
+            return
         tids = [tid for tid in procfs.threads(self.pid) if procfs.state(tid) not in "ZX"]
         seen = sample_threads(self.image, tids, tree, tracer)
         self.samples = {tid: [*self.samples.get(tid, ()), each] for tid, each in seen.items()}
@@ -64,6 +69,7 @@ def snapshot(
 
     `resume` must answer the stops of the threads that `tracer` follows.
     """
+    pids = without_guests(pids)
     if not (watched := _watch(pids, tracer, resume, span)):
         return None
     worked = {process.pid: wrote_recently or process.has_worked() for process in watched}
@@ -134,6 +140,8 @@ def _evidence(watched: list[_Watched], pids: Sequence[int]) -> tuple[str, tuple[
     """Where the stacks came from, and what could not be seen."""
     stops = {each.stopped for process in watched for seen in process.samples.values() for each in seen}
     missing = [note for process in watched for note in process.image.missing]
+    if any(process.is_sandbox for process in watched):
+        missing.append("a program in gVisor cannot be seen from outside: use faultlens inside the sandbox")
     if False in stops and True not in stops:
         missing.append("the threads could not be stopped, so running ones have no native frames")
     if len(pids) > MOST_PROCESSES:

@@ -17,7 +17,7 @@ FOLLOW_TREE = MARK_SYSCALLS | sum(
 )
 WAIT_ALL = 0x40000000
 
-_CONT, _DETACH, _SYSCALL, _GETREGSET, _SETREGSET = 7, 17, 24, 0x4204, 0x4205
+_POKEDATA, _CONT, _DETACH, _SYSCALL, _GETREGSET, _SETREGSET = 5, 7, 17, 24, 0x4204, 0x4205
 _GETEVENTMSG, _GETSIGINFO, _SEIZE, _INTERRUPT, _LISTEN = 0x4201, 0x4202, 0x4206, 0x4207, 0x4208
 _WRAP = 1 << 64
 
@@ -86,6 +86,12 @@ def _move_registers(
         return not _ptrace(processor.register_requests[writing], tid, None, words)
     span = _Span(ctypes.addressof(words), ctypes.sizeof(words))
     return not _ptrace(_SETREGSET if writing else _GETREGSET, tid, kind, span)
+
+
+def write_words(tid: int, address: int, data: bytes) -> bool:
+    """Slow, but gVisor has it. The last word is filled with zeros."""
+    words = ((at, int.from_bytes(data[at : at + 8], "little")) for at in range(0, len(data), 8))
+    return not any(_ptrace(_POKEDATA, tid, address + at, word) for at, word in words)
 
 
 def read_memory(tid: int, address: int, size: int) -> bytes:

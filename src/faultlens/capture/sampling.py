@@ -10,6 +10,7 @@ from faultlens.capture.image import Image, RawStack, live_image
 from faultlens.capture.peers import writes_to_full_pipe
 from faultlens.capture.symbolizer import Symbolizer
 from faultlens.capture.tracer import Tracer
+from faultlens.capture.unwind import NativeStack
 from faultlens.capture.waits import BlockedCall, WaitReader, blocked_call, call_at
 from faultlens.model.record import Record
 from faultlens.model.stack import Thread, Wait
@@ -26,6 +27,9 @@ class ThreadSample(Record, frozen=True):
     stopped: bool | None
     """False when it could not be stopped, and None when it was left alone: its stack was read from less."""
     call: BlockedCall | None
+
+
+UNREAD = ThreadSample(RawStack(NativeStack(), {}), Wait("unknown"), False, None, None)
 
 
 @contextmanager

@@ -151,7 +151,12 @@ class TracedRun:
             )
 
     def _launch_or_ask_for_cores(
-        self, command: tuple[str, ...], relay: Relay, mask: set[int], options: int, interceptor: Interceptor | None
+        self,
+        command: tuple[str, ...],
+        relay: Relay,
+        mask: set[int],
+        options: int,
+        interceptor: Interceptor | None,
     ) -> Launch:
         return Launch(command, relay, mask, options, interceptor, self._ask_for_cores)
 

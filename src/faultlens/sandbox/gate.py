@@ -42,6 +42,8 @@ class Support(NamedTuple):
     overlay: bool = False
     landlock: bool = False
     interception: bool = False
+    late_entry: bool = False
+    """A call stops for the filter before it stops at its start, as in older releases of gVisor."""
 
     @property
     def level(self) -> str | None:
@@ -178,7 +180,9 @@ class Sandbox:
         )
         if not (self._can_rerun and self._support.overlay):
             os.environ.setdefault("LSAN_OPTIONS", "detect_leaks=0")  # the leak check needs ptrace
-        return Interceptor(processor, redirection, yields_to_tracers=self._can_rerun)
+        return Interceptor(
+            processor, redirection, yields_to_tracers=self._can_rerun, late_entry=self._support.late_entry
+        )
 
     def supervise(
         self,
@@ -368,8 +372,11 @@ def support() -> Support:
         not namespace and landlock.is_available() and _holds(Support(landlock=True), stays_usable=False)
     )
     found = Support(namespace, overlay, has_landlock)
-    intercepts = arch.native() is not None and _holds(Support(interception=True), stays_usable=True)
-    _log.debug("confinement: %s", found := found._replace(interception=intercepts))
+    for late_entry in (False, True) if arch.native() else ():
+        if _holds(Support(interception=True, late_entry=late_entry), stays_usable=True):
+            found = found._replace(interception=True, late_entry=late_entry)
+            break
+    _log.debug("confinement: %s", found)
     return found
 
 

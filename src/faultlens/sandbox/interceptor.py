@@ -37,17 +37,21 @@ class _Pending(NamedTuple):
     is_tentative: bool = False
     is_replaced: bool = False
     """We ran another call in its place, so it has yet to run."""
+    awaits_entry: bool = False
 
 
 class Interceptor:
     """The `capture.tree.Interceptor` of one command."""
 
-    def __init__(self, processor: Processor, redirection: Redirection, *, yields_to_tracers: bool) -> None:
+    def __init__(
+        self, processor: Processor, redirection: Redirection, *, yields_to_tracers: bool, late_entry: bool
+    ) -> None:
         self.gave_up = False
         self._processor, self._calls = processor, syscalls.calls_by_number(processor)
         self._redirection = redirection
         self._shadow, self._usage = redirection.shadow, redirection.usage
         self._yields_to_tracers = yields_to_tracers
+        self._late_entry = late_entry
         self._sees_reads = self._usage.read is not None or not self._shadow.is_empty
         self._unfiltered: set[int] = set()
         """Processes that have yet to install the second filter."""
@@ -111,10 +115,15 @@ class Interceptor:
             self._see_reads(tracer, tid)
         is_tentative = bool(route and route.is_tentative)
         if is_tentative or caller.is_edited or tracer.process_of[tid] in self._unfiltered:
-            self._pending[tid] = _Pending(registers if route else {}, is_tentative)
+            self._pending[tid] = _Pending(
+                registers if route else {}, is_tentative, awaits_entry=self._late_entry
+            )
 
     def on_syscall(self, tid: int, pid: int) -> None:
         pending, now = self._pending.pop(tid, None), ptrace.registers(self._processor, tid)
+        if now and pending and pending.awaits_entry and self._processor.is_syscall_entry(now):
+            self._pending[tid] = pending._replace(awaits_entry=False)
+            return
         if not now or (pending and not pending.registers):
             return
         result = now[self._processor.syscall_result]
@@ -271,12 +280,16 @@ class _Caller:
         return procfs.link(self._descriptor_link(argument))
 
     def is_open_for_writing(self, argument: int) -> bool:
-        return bool(os.lstat(self._descriptor_link(argument)).st_mode & 0o200)
+        return bool(procfs.is_for_writing(self.tid, self.arguments[argument] % (1 << 32)))
 
     def push(self, data: bytes) -> int:
         """Put `data` on the unused part of the thread's stack, and return its address."""
         self._free = (self._free - len(data)) & -16
-        if os.pwrite(self._opened_memory(), data, self._free) != len(data):
+        try:
+            is_written = os.pwrite(self._opened_memory(), data, self._free) == len(data)
+        except OSError:
+            is_written = ptrace.write_words(self.tid, self._free, data)
+        if not is_written:
             raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
         return self._free
 

@@ -24,6 +24,7 @@ _ORIGIN = ".faultlens-origin"
 _STAND_IN = stat.S_IFREG | stat.S_ISVTX | stat.S_IRUSR
 """The mode of a file that holds only the path of the real one."""
 _MOST_LINKS = 40
+_LARGEST_BLIND_COPY = 1 << 30
 _MOST_ENTRIES = 200_000
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -321,11 +322,13 @@ def _copy_data(source: int, copy: int) -> None:
     while True:
         try:
             position = os.lseek(source, position, os.SEEK_DATA)
+            end = os.lseek(source, position, os.SEEK_HOLE)
         except OSError as error:
             if error.errno == errno.ENXIO:
                 return
-            raise
-        end = os.lseek(source, position, os.SEEK_HOLE)
+            # gVisor's tmpfs tells neither where the holes are nor how much room it has.
+            if error.errno != errno.EINVAL or (end := os.fstat(source).st_size) > _LARGEST_BLIND_COPY:
+                raise
         os.lseek(copy, position, os.SEEK_SET)
         if not (sent := os.sendfile(copy, source, position, end - position)):
             return

@@ -64,6 +64,8 @@ def without_needless_tracker(findings: Sequence[Finding], upstream: Collection[s
 
 def with_command(finding: Finding, failure: Failure) -> Finding:
     """Fill in COMMAND for a failure seen here. In a log's steps it stays, for the reader to replace."""
+    if failure.container:
+        return replace(finding, next=tuple(_inside(step, failure) for step in finding.next))
     if not is_local(failure):
         return finding
     command = _users_command(failure)
@@ -73,6 +75,15 @@ def with_command(finding: Finding, failure: Failure) -> Finding:
         step = re.sub(r"(--memory|--sync) -- COMMAND", r"\1", step)
         steps.append(step.replace("COMMAND", command) if command else step)
     return replace(finding, next=tuple(steps))
+
+
+def _inside(step: str, failure: Failure) -> str:
+    """Our commands are of use only beside the container's files."""
+    if not step.startswith("faultlens "):
+        return step
+    command, _, remark = step.partition("  # ")
+    known = _users_command(failure) if is_local(failure) else None
+    return f"{command.replace('COMMAND', known or 'COMMAND')}  # in the container{remark and ': '}{remark}"
 
 
 def _users_command(failure: Failure) -> str | None:
