@@ -9,7 +9,7 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from faultlens.diagnose.blame import own_frames
-from faultlens.diagnose.generated import is_generated_file
+from faultlens.diagnose.generated import is_generated, is_generated_file
 from faultlens.diagnose.machinery import is_machinery, role_of
 from faultlens.diagnose.names import bare_name
 from faultlens.frameworks.projects import package_in, project_of_frame, project_of_package
@@ -72,6 +72,10 @@ def user_frame(failure: Failure) -> tuple[Thread, Frame] | None:
 
 def user_line(failure: Failure) -> tuple[Thread, Frame] | None:
     """`user_frame` for a reader: a compiled function's frame stays at its first line, unlike its kernel."""
+    # A GPU's error surfaces at some later call, so the line that launched the kernel says more.
+    launches = (each.frames for each in failure.related if failure.device and each.role == "launched")
+    if launch := _innermost(next(launches, ()), "python"):
+        return failure.failed_thread or Thread(failed=True), launch
     found, kernel = user_frame(failure), failure.kernel
     if found and kernel and kernel.operations and len(kernel.lines) == 1:
         (thread, frame), line = found, kernel.lines[0]
@@ -96,7 +100,8 @@ def innermost_users(frames: Sequence[Frame]) -> Frame | None:
 
 
 def _innermost(frames: Sequence[Frame], language: str) -> Frame | None:
-    own = [frame for frame in frames if frame.language == language and is_users(frame)]
+    # A kernel's own line is told with the kernel, and would hide the line that gave it the work.
+    own = [f for f in frames if f.language == language and is_users(f) and not is_generated(f)]
     # A framework that was built from source has files and lines too.
     own = [f for f in own if language == "python" or not (is_machinery(f) or project_of_frame(f))]
     own = [f for f in own if not _is_in_checkout(f)] or own

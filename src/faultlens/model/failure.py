@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from faultlens.model.device import DeviceState
 from faultlens.model.mismatch import Mismatch
 from faultlens.model.platform import Fact
 from faultlens.model.record import Record
@@ -61,6 +62,10 @@ class Kernel(Record, frozen=True):
     lines: tuple[UserFrame, ...] = ()
     """Where in the user's code it comes from, the likeliest first."""
     sources: tuple[GeneratedSource, ...] = ()
+    supplied: bool = False
+    """The program gave the compiler its source, as in OpenCL, so it is no framework's code."""
+    stopped_at: UserFrame | None = None
+    """The line of its own source that was running."""
 
 
 class RankPlace(Record, frozen=True):
@@ -257,6 +262,7 @@ class Failure(Record, frozen=True):
     """The lines that it printed just before it died, other than `message`. Only their place marks them."""
     classes: tuple[RankClass, ...] = ()
     """For the root cause of a job: all its ranks, the suspects first."""
+    device: DeviceState | None = None
 
     @property
     def is_user_error(self) -> bool:

@@ -1,6 +1,7 @@
 """The first line of a report: what happened, and in whose code."""
 
 from faultlens.diagnose.generated import is_generated_file
+from faultlens.diagnose.kernels import kernel_label
 from faultlens.diagnose.wait_words import thread_label
 from faultlens.model.failure import Failure, Finding
 from faultlens.report.names import short_hashes
@@ -34,16 +35,22 @@ _PROGRESS = {
     "advancing": "Still advancing",
     "waiting": "Still waiting",
 }
+# By finding. The driver spins as it waits, and is not to blame.
+_AWAITED = {"gpu-wait": "Waiting for the GPU", "gpu-callback": "Waiting for a callback on the host"}
 
 
 def title(failure: Failure) -> str:
     """Such as `Stack overflow in jaxlib 0.4.30`."""
     what = _PROGRESS[failure.progress] if failure.progress else _KINDS[failure.kind]
+    if failure.progress and (awaited := [_AWAITED[f.id] for f in failure.findings if f.id in _AWAITED]):
+        return awaited[0]
     if failure.likely:
         what = f"Likely {what[0].lower()}{what[1:]}"
     blame = failure.blame
     owner = (" ".join(filter(None, (blame.package, blame.version))) or blame.module) if blame else None
     owner = "generated code" if is_generated_file(owner) else owner
+    if failure.kernel and failure.kernel.supplied:
+        owner = kernel_label(failure)
     # Damage to the heap is found by whichever code next allocates or frees.
     return f"{what}{', noticed' if failure.kind == 'heap-corruption' else ''} in {owner}" if owner else what
 

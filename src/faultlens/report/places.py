@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from faultlens.diagnose.device import kernel_phrase, thread_phrase
 from faultlens.diagnose.wait_words import ranks_label
 from faultlens.model.failure import Failure, RankClass, UserFrame
 from faultlens.model.stack import Frame
@@ -26,11 +27,15 @@ def _listed(items: Iterable[str], most: int) -> str:
 
 def kernel_text(failure: Failure) -> str | None:
     """Such as `cpp_fused_mul_sum_0, compiled by Inductor from mul, sum at model.py:10`."""
+    if (state := failure.device) and (state.kernel or state.block):
+        return ", ".join(filter(None, (kernel_phrase(state), thread_phrase(state))))
     if not (kernel := failure.kernel):
         return None
     text = f"{kernel.name}, compiled by" if kernel.name else "code compiled by"
     origin = (_listed(kernel.operations, _MOST_OPERATIONS), _listed(map(_place, kernel.lines), _MOST_LINES))
-    return " from ".join(filter(None, (f"{text} {kernel.compiler}", " at ".join(filter(None, origin)))))
+    text = " from ".join(filter(None, (f"{text} {kernel.compiler}", " at ".join(filter(None, origin)))))
+    line = kernel.stopped_at
+    return f"{text}; it stopped at {_place(line)}   {line.source or ''}".rstrip() if line else text
 
 
 def class_line(ranks: RankClass) -> str:

@@ -30,6 +30,7 @@ STANDARD_INPUT = "-"
 NO_TEXT = "It holds no text."
 _INCOMPLETE = "The log mentions errors so often that only the first mentions of each, and its end, were read."
 _LINES_FOR_FINDINGS = 20_000
+_EM_CUDA = 0xBE
 _APPORT = re.compile(rb"(?:\xef\xbb\xbf)?(?:\w+: .*\n){0,8}ProblemType: ")
 
 
@@ -115,6 +116,10 @@ def _read_core(
         from faultlens.capture.cores.unpacking import spooled
 
         core = spooled(stream, name)
+    if core.machine == _EM_CUDA:
+        from faultlens.capture.cuda_core import read_cuda_core
+
+        return read_cuda_core(core)
     if path == STANDARD_INPUT:
         return read_core(core, Places(sysroots))
     return read_core(core, Places(sysroots, os.path.dirname(os.path.abspath(path))), os.path.getmtime(path))
