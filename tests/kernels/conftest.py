@@ -39,9 +39,10 @@ def system_mesa(monkeypatch):
 
 
 @pytest.fixture
-def recent_mesa(monkeypatch):
+def recent_mesa(monkeypatch, tmp_path):
     driver = existing(ENVIRONMENTS / "mesa" / LAVAPIPE, "the mesa of tests/environments/create")
     monkeypatch.setenv("VK_ICD_FILENAMES", driver)
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))  # where this build keeps device memory
 
 
 @pytest.fixture(scope="session")

@@ -17,8 +17,9 @@ _STACK = "Stack trace (lane masks"
 _FRAME = r"#(\d{1,4}) (0x[0-9a-fA-F]{1,16})(?: (.*))?"
 # Cleaning may have taken the mark for a launcher's prefix, so the lines are known by their words too.
 _PROGRESS = (
-    r"- (?:Device|SM|Warp|PC)\b|(?:SMs?|Device) \d\S* (?:has finished|is not used|are not used)|Stack trace \(lane"
-    r"|Writing (?:ELF file|out|done)|Finalizing$|All done \(took|Current working directory is|\d+%\.\.\.$"
+    r"- (?:Device|SM|Warp|PC)\b|(?:SMs?|Device) \d\S* (?:has finished|is not used|are not used)"
+    r"|Stack trace \(lane|Writing (?:ELF file|out|done)|Finalizing$|All done \(took"
+    r"|Current working directory is|\d+%\.\.\.$"
 )
 _LAUNCH = r"(?m)^#\d+\s+(?:0x\w+ in )?(\S.{0,2000}?)<<<(\([\d,]+\)),(\([\d,]+\))>>>"
 _LONGEST_GAP = 40
