@@ -152,9 +152,9 @@ def test_each_kind_of_build_edits_the_command(tmp_path):
     python = tmp_path / "old/bin/python"
     python.parent.mkdir(parents=True)
     python.symlink_to(sys.executable)
-    assert with_build(experiment, "old", "").command == (str(python), "x.py")
-    assert with_build(experiment, "old/bin/python", "").command == (str(python), "x.py")
-    assert with_build(experiment, "LD_LIBRARY_PATH=/a", "").env == {"LD_LIBRARY_PATH": "/a"}
+    assert with_build(experiment, "old").command == (str(python), "x.py")
+    assert with_build(experiment, "old/bin/python").command == (str(python), "x.py")
+    assert with_build(experiment, "LD_LIBRARY_PATH=/a").env == {"LD_LIBRARY_PATH": "/a"}
 
 
 def test_spare_processors_run_entries_ahead_and_change_no_answer(tmp_path, writable):

@@ -139,9 +139,23 @@ def test_images_run_through_the_engine_and_are_cleared_up(tmp_path):
     path = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     answer("compare", "--image", "app:1", "--image", "app:2", "--runs", 1, "A=1 train --fast", env=path)
     calls = Path("calls").read_text().splitlines()
-    assert calls[1].endswith(f"--workdir {tmp_path} --env A=1 app:2 train --fast")
-    assert f"--volume {tmp_path}:" not in calls[1]
+    assert calls[2].endswith(f"--workdir {tmp_path} --env A=1 app:2 train --fast")
+    assert f"--volume {tmp_path}:" not in calls[2]
     assert calls[-1] == "rm --force left-over"
+
+
+def test_a_docker_client_with_no_daemon_is_passed_over_or_quoted(tmp_path):
+    for name, script in {
+        "docker": "echo Cannot connect >&2; exit 1",
+        "podman": 'echo "$@" >>"$0.calls"',
+    }.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    words, path = ("compare", "--image", "a", "--image", "b", "--runs", 1, "train"), {"PATH": str(tmp_path)}
+    answer(*words, env=path)
+    assert " b train" in Path("podman.calls").read_text()
+    Path("podman").unlink()
+    assert "docker: Cannot connect" in faultlens(*words, env=path).stderr
 
 
 def test_the_page_shows_plots_and_keeps_names_as_text(tmp_path):

@@ -112,6 +112,11 @@ class Region(Record, frozen=True):
     file_size: int | None = None
     """The size of the mapped file at the time of the failure."""
 
+    @property
+    def is_file(self) -> bool:
+        """/dev/zero is the kernel's name for shared memory of no file."""
+        return bool(self.path and self.path.startswith("/") and not self.path.startswith("/dev/zero"))
+
 
 class Fault(Record, frozen=True):
     """What the processor and the kernel reported."""

@@ -127,6 +127,7 @@ def test_a_crash_in_onnx_runtime():
     assert failure["user_frame"]["line"] == line_with(script, "reads past the end")
     assert failure["blame"]["module"].startswith("onnxruntime_pybind11_state")
     assert (failure["fault"]["access"], failure["fault"]["address"] % mmap.PAGESIZE) == ("read", 0)
+    assert failure["findings"][0]["id"] == "past-the-end"
 
 
 def test_a_deadlock_through_the_gil():

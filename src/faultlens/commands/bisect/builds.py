@@ -2,8 +2,6 @@
 
 import os
 import re
-import shutil
-import subprocess
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -18,16 +16,17 @@ IMAGE = "docker://"
 PLACEHOLDER = "{}"
 
 
-def with_build(experiment: Experiment, build: str, label: str) -> Experiment:
-    """Containers get `label`, by which `remove_containers` finds them."""
+def is_image(experiment: Experiment, build: str) -> bool:
+    return build.startswith(IMAGE) and not any(PLACEHOLDER in word for word in experiment.command)
+
+
+def with_build(experiment: Experiment, build: str) -> Experiment:
     path = Path(os.path.abspath(os.path.join(experiment.directory or ".", build)))
     if any(PLACEHOLDER in word for word in experiment.command):
         text = str(path) if os.path.exists(path) else build
         return replace(
             experiment, command=tuple(word.replace(PLACEHOLDER, text) for word in experiment.command)
         )
-    if build.startswith(IMAGE):
-        return _in_container(experiment, build.removeprefix(IMAGE), label)
     if (path / "bin/python").exists():
         return with_python(experiment, path / "bin/python")
     if path.is_dir():
@@ -44,25 +43,12 @@ def with_build(experiment: Experiment, build: str, label: str) -> Experiment:
     )
 
 
-def _in_container(experiment: Experiment, image: str, label: str) -> Experiment:
+def in_image(experiment: Experiment, build: str, engine: str, label: str) -> Experiment:
     """No tracer sees into the container, so Python is asked to print its own stack on a crash."""
     command = (
-        _engine(), "run", "--rm", "--init", f"--label=faultlens={label}",
+        engine, "run", "--rm", "--init", f"--label={label}",
         f"--volume={COPY}:/faultlens", "--workdir=/faultlens", "--env=PYTHONFAULTHANDLER=1",
         *(f"--env={name}" for name in experiment.env if not name.endswith("PATH")),
-        "--", image, *experiment.command,
+        "--", build.removeprefix(IMAGE), *experiment.command,
     )  # fmt: skip
     return replace(experiment, command=command)
-
-
-def remove_containers(label: str) -> None:
-    """Ending the engine's client, as a time limit does, leaves its container running."""
-    listing = [_engine(), "ps", "--quiet", f"--filter=label=faultlens={label}"]
-    if left := subprocess.run(listing, capture_output=True, text=True).stdout.split():
-        subprocess.run([_engine(), "rm", "--force", *left], capture_output=True)
-
-
-def _engine() -> str:
-    if not (engine := shutil.which("docker") or shutil.which("podman")):
-        raise FaultlensError("running an image needs docker or podman, and neither is installed")
-    return engine

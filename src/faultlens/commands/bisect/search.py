@@ -19,6 +19,7 @@ from faultlens.model.trial import OnProgress, Settings, Trial
 from faultlens.oracles.first_failure import FirstRun, run_once
 from faultlens.report.boundary import boundary_summary, latest_summary
 from faultlens.store.cases import write_section
+from faultlens.trials.containers import containers_removed, working_engine
 from faultlens.trials.journal import digest
 from faultlens.trials.runner import Runner
 from faultlens.workflows.searching import open_runner
@@ -138,9 +139,15 @@ def bisect_builds(
     *,
     names: Sequence[str],
 ) -> Boundary:
-    """Search builds that exist, given oldest first; `trials.builds.with_build` says what a name may be."""
-    label = digest([subject.experiment, names])
-    experiments = [builds.with_build(subject.experiment, name, label) for name in names]
+    """Search builds that exist, given oldest first; `builds` says what a name may be."""
+    given, label = subject.experiment, f"faultlens={digest([subject.experiment, names])}"
+    engine = working_engine() if any(builds.is_image(given, name) for name in names) else ""
+    experiments = [
+        builds.in_image(given, name, engine, label)
+        if builds.is_image(given, name)
+        else builds.with_build(given, name)
+        for name in names
+    ]
     series = Series(names, experiments.__getitem__)
     _need_two(series, "builds")
 
@@ -149,8 +156,8 @@ def bisect_builds(
         return replace(boundary, summary=boundary_summary(boundary))
 
     with ExitStack() as stack:
-        if any(name.startswith(builds.IMAGE) for name in names):
-            stack.callback(builds.remove_containers, label)
+        if engine:
+            stack.enter_context(containers_removed(engine, label))
         runner = stack.enter_context(open_runner("bisect", subject.experiment, settings, on_progress))
         return _search(runner, series, subject, [], describe)
 

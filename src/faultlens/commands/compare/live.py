@@ -7,12 +7,13 @@ from faultlens.commands.compare.load import LoadWatch, scaling_warnings
 from faultlens.commands.compare.profiles import explained
 from faultlens.commands.compare.results import gated
 from faultlens.commands.compare.rounds import Rounds
-from faultlens.commands.compare.variants import Variant, containers_removed, installed
+from faultlens.commands.compare.variants import CONTAINER_LABEL, Variant, installed
 from faultlens.errors import FaultlensError
 from faultlens.model.comparison import Comparison, MeasurementPlan
 from faultlens.model.trial import OnProgress, Settings
 from faultlens.profiles.printed import time_labels
 from faultlens.store.secrets import without_secrets
+from faultlens.trials.containers import containers_removed
 from faultlens.workflows.searching import open_runner
 
 
@@ -32,7 +33,8 @@ def compare(
         )
     settings = Settings(jobs=1, timeout=plan.timeout, in_place=in_place, keep_writes=not in_place)
     with ExitStack() as stack:
-        stack.enter_context(containers_removed(engine))
+        if engine:
+            stack.enter_context(containers_removed(engine, CONTAINER_LABEL))
         variants = installed(variants, stack)
         runner = stack.enter_context(open_runner("compare", variants[0].experiment, settings, on_progress))
         rounds, load = Rounds(runner, variants, plan), LoadWatch()

@@ -5,10 +5,8 @@ import math
 import os
 import re
 import shlex
-import shutil
-import subprocess
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
@@ -19,10 +17,11 @@ from faultlens.errors import FaultlensError
 from faultlens.model.experiment import Experiment
 from faultlens.model.record import Record
 from faultlens.model.trial import COPY
+from faultlens.trials.containers import working_engine
 
 MOST_VARIANTS = 64
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_CONTAINER_LABEL = f"faultlens.compare={os.urandom(8).hex()}"
+CONTAINER_LABEL = f"faultlens.compare={os.urandom(8).hex()}"
 
 
 class Variant(Record, frozen=True):
@@ -212,27 +211,12 @@ def _container_engine(matrix: Matrix) -> str:
         raise FaultlensError("--package cannot change what is inside an --image", "Build an image for each.")
     if bad := [image for image in matrix.images if not re.fullmatch(r"\w\S*", image)]:
         raise FaultlensError(f"{bad[0]!r} is not the name of an image")
-    if not (engine := shutil.which("docker") or shutil.which("podman")):
-        raise FaultlensError("--image needs docker or podman, and neither is on PATH")
-    return engine
+    return working_engine()
 
 
 def _in_container(engine: str, image: str, experiment: Experiment) -> Experiment:
     folder = experiment.directory or os.getcwd()
-    options = ["--rm", "--label", _CONTAINER_LABEL, "--volume", f"{COPY}:{folder}", "--workdir", folder]
+    options = ["--rm", "--label", CONTAINER_LABEL, "--volume", f"{COPY}:{folder}", "--workdir", folder]
     for name, value in experiment.env.items():
         options += ["--env", f"{name}={value}"]
     return replace(experiment, command=(engine, "run", *options, image, *experiment.command), env={})
-
-
-@contextmanager
-def containers_removed(engine: str | None) -> Iterator[None]:
-    """Ending the engine's client, after a timeout or an interrupt, does not end its container."""
-    try:
-        yield
-    finally:
-        if engine:
-            with suppress(OSError, subprocess.TimeoutExpired):
-                listing = [engine, "ps", "--quiet", "--filter", f"label={_CONTAINER_LABEL}"]
-                if ours := subprocess.run(listing, capture_output=True, text=True, timeout=30).stdout.split():
-                    subprocess.run([engine, "rm", "--force", *ours], capture_output=True, timeout=60)

@@ -136,9 +136,7 @@ def _mapped_file(failure: Failure) -> Iterator[Finding]:
     """A fault inside a memory-mapped file: it has shrunk, or it is mapped read-only."""
     fault = failure.fault
     region = fault.region if fault else None
-    if not (fault and region and region.path and region.path.startswith("/")) or fault.address is None:
-        return
-    if region.path.startswith("/dev/zero"):  # the kernel's name for shared memory of no file
+    if not (fault and region and region.path and region.is_file) or fault.address is None:
         return
     offset = fault.address - region.start + region.file_offset
     where = f"the address {fault.address:#x} is byte {offset:,} of that file, mapped {region.permissions}"

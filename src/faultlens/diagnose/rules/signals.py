@@ -21,7 +21,7 @@ def _bad_address(failure: Failure) -> Iterator[Finding]:
     fault = failure.fault
     if fault is None or fault.address is None or failure.kind not in ("segfault", "bus-error"):
         return
-    if fault.region and fault.region.path and fault.region.path.startswith("/") and fault.access != "execute":
+    if fault.region and fault.region.is_file and fault.access != "execute":
         return  # mapped_file says more
     has_map = bool(fault.registers and (fault.region or fault.region_before or fault.stack))
     if described := _describe(fault, fault.address, has_map, failure.machine):
