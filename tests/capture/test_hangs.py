@@ -97,7 +97,7 @@ def test_attach_leaves_the_process_as_it_was(hangs):
 
 
 def test_a_slow_program_is_advancing():
-    with started(sys.executable, SCRIPT, "advances", stderr=subprocess.DEVNULL) as process:
+    with open("log", "w") as log, started(sys.executable, SCRIPT, "advances", stderr=log) as process:
         found = attached(process)
     assert (found["failures"], found["progress"]) == ([], "advancing")
 

@@ -25,7 +25,7 @@ def innermost(failure):
     ("mode", "kind", "blamed", "summary"),
     [
         ("overflow", "buffer-overflow", "poke", "write is 8 bytes past the end of a block of 1,024 bytes"),
-        ("underflow", "buffer-overflow", "peek", "read is 8 bytes before a block of 4,096 bytes"),
+        ("underflow", "buffer-overflow", "peek", "read is 8 bytes before a block of 65,536 bytes"),
         ("child", "buffer-overflow", "poke", "just past the end"),
         ("padding", "buffer-overflow", "drop_buffer", "Earlier code wrote just past the end"),
         ("interior", "heap-corruption", "drop_buffer", "64 bytes into a block"),

@@ -23,7 +23,6 @@ from faultlens.model.wait_graph import is_abandoned
 SAMPLES = 5
 MOST_PROCESSES = 64
 _GROWTH = 1 << 20
-_TRANSFERRED = ("rchar", "wchar", "char")  # the last is gVisor's name for the first
 
 
 class _Watched:
@@ -39,8 +38,7 @@ class _Watched:
         self.woke: set[int] = set()
 
     def _counters(self) -> tuple[int, int]:
-        io = procfs.fields(f"/proc/{self.pid}/io")
-        return sum(int(io.get(name, 0)) for name in _TRANSFERRED), procfs.resident_bytes(self.pid)
+        return procfs.transferred(self.pid), procfs.resident_bytes(self.pid)
 
     def look(self, tree: Sequence[int], tracer: Tracer) -> None:
         if self.is_sandbox:
@@ -64,7 +62,7 @@ class _Watched:
     def has_worked(self) -> bool:
         """It read, wrote or allocated since the first look."""
         transferred, resident = self._counters()
-        return transferred > self._before[0] or abs(resident - self._before[1]) > _GROWTH
+        return transferred != self._before[0] or abs(resident - self._before[1]) > _GROWTH
 
 
 def _sleeps(tid: int) -> int:
@@ -98,6 +96,8 @@ def snapshot(
     source, missing = _evidence(watched, pids)
     if progress == "stall" and not is_abandoned(culprit) and not procfs.shows_handlers():
         missing += ("this sandbox shows no timers or signal handlers, and one may yet end the wait",)
+    if progress == "spinning" and not procfs.counts_transfers():
+        missing += ("this kernel does not count what goes through pipes, sockets and terminals",)
     return Failure(
         "hang",
         threads=(replace(culprit, failed=True), *(thread for thread in threads if thread is not culprit)),

@@ -80,6 +80,21 @@ def descriptors(pid: int) -> dict[int, str]:
     return {number: link(f"/proc/{pid}/fd/{number}") for number in numbers_in(f"/proc/{pid}/fd")}
 
 
+def counts_transfers() -> bool:
+    """False on kernels built without CONFIG_TASK_IO_ACCOUNTING, as for some boards."""
+    return os.path.exists("/proc/self/io")
+
+
+def transferred(pid: int) -> int:
+    """The bytes read and written. Where they are not counted, how far it is into its open files."""
+    if counts_transfers():
+        counts = fields(f"/proc/{pid}/io")
+        return sum(int(counts.get(name, 0)) for name in ("rchar", "wchar", "char"))  # gVisor has the last
+    return sum(
+        int(fields(f"/proc/{pid}/fdinfo/{each}").get("pos", 0)) for each in numbers_in(f"/proc/{pid}/fd")
+    )
+
+
 def is_for_writing(pid: int, descriptor: int) -> bool | None:
     try:
         mode = os.lstat(f"/proc/{pid}/fd/{descriptor}").st_mode

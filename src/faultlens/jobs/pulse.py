@@ -50,8 +50,8 @@ class _Usage(NamedTuple):
     resident: float
 
 
-def _transferred(path: str) -> int:
-    counts = procfs.fields(f"{path}/io")
+def _thread_transferred(pid: int, tid: int) -> int:
+    counts = procfs.fields(f"/proc/{pid}/task/{tid}/io")
     return int(counts.get("rchar", 0)) + int(counts.get("wchar", 0))
 
 
@@ -137,7 +137,7 @@ class Pulse:
     def _activity(self, family: Sequence[int], tid: int, seconds: float) -> tuple[bool, bool, bool]:
         """Whether the family computed, whether it moved data, and whether the rank itself moved much."""
         usage = {
-            pid: _Usage(procfs.cpu_seconds(pid), _transferred(f"/proc/{pid}"), procfs.resident_bytes(pid))
+            pid: _Usage(procfs.cpu_seconds(pid), procfs.transferred(pid), procfs.resident_bytes(pid))
             for pid in family
         }
         before, self._usage = self._usage, usage
@@ -145,7 +145,7 @@ class Pulse:
             pid: _Usage(*(new - old for new, old in zip(each, before.get(pid, each), strict=True)))
             for pid, each in usage.items()
         }
-        own, earlier = _transferred(f"/proc/{self._pid}/task/{tid}"), self._own_transfers
+        own, earlier = _thread_transferred(self._pid, tid), self._own_transfers
         self._own_transfers = own
         # Heartbeats of the libraries' own threads use a little of everything.
         much = _BYTES_PER_SECOND * max(seconds, 1.0)

@@ -27,7 +27,7 @@ int main(int count, char **words) {
   const char *mode = words[1];
   char *buffer = make_buffer(1024);
   if (!strcmp(mode, "overflow")) poke(buffer, 1024 + 8);
-  if (!strcmp(mode, "underflow")) peek(make_buffer(4096), -8);
+  if (!strcmp(mode, "underflow")) peek(make_buffer(65536), -8);
   if (!strcmp(mode, "wild")) poke(buffer, 1L << 30);
   if (!strcmp(mode, "null")) poke(NULL, 0);
   if (!strcmp(mode, "interior")) drop_buffer(buffer + 64);

@@ -38,7 +38,7 @@ def _waits(failure: Failure) -> Iterator[Finding]:
         yield _finding("suspected-stall", summary, evidence, role="mechanism")
     elif failure.progress == "spinning":
         summary = (
-            f"{who} is busy in one place, with no input, output or new memory:"
+            f"{who} is busy in one place, with no sign of input, output or new memory:"
             " an endless loop, a busy wait, or one very long computation"
         )
         yield _finding("spinning", summary, evidence, confidence="likely", role="mechanism")
