@@ -124,7 +124,7 @@ def test_a_cut_core_gives_what_it_holds(null_core, tmp_path, pack):
     (failure,) = api.explain_file(tmp_path / "cut")
     assert (failure.blame.function, failure.fault.address) == ("third_field", 8)
     assert "cut short" in failure.missing[0]
-    assert "main" not in [frame.function for frame in failure.failed_thread.frames]
+    assert "_start" not in [frame.function for frame in failure.failed_thread.frames]
 
 
 def test_no_cut_or_damage_gives_a_traceback(null_core, tmp_path):

@@ -11,7 +11,9 @@ import pytest
 from support import build, python_of
 from watching import PROGRAMS, caught, started, state, until
 
+from faultlens import arch
 from faultlens.capture import procfs, wakeups
+from faultlens.capture.waits import blocked_call
 from faultlens.commands.attach.snapshot import attach
 from faultlens.model.experiment import Experiment
 from faultlens.model.trial import Settings, Trial
@@ -158,7 +160,7 @@ def test_a_stopped_child_under_run_is_seen_as_stopped():
 def test_looking_at_an_event_loop_does_not_start_its_sleep_afresh():
     code = "import asyncio; print('ready', flush=True); asyncio.run(asyncio.sleep(3600))"
     with started(sys.executable, "-c", code) as process:
-        until(lambda: procfs.syscall(process.pid)[:1] in ((232,), (281,)))
+        until(lambda: (call := blocked_call(arch.native(), process.pid)) and call.name.startswith("epoll_"))
         before = procfs.status(process.pid)["voluntary_ctxt_switches"]
         seen = attach(process.pid, 0.02)[1]
         assert procfs.status(process.pid)["voluntary_ctxt_switches"] == before

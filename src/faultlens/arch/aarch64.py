@@ -97,7 +97,7 @@ class _AArch64:
             if (sp := each - (saves_fp_at or 0)) > slot:
                 yield sp, each
         for sp in range(slot + 16 & -16, slot + _LARGEST_GUESSED_FRAME, 16):
-            yield sp, above[0] if above else None
+            yield sp, above[0] if above else fp
 
     def read_signal_context(self, words: Sequence[int]) -> tuple[Registers, tuple[int, ...], int | None]:
         registers = dict(zip(_DWARF_REGISTERS, words[_SAVED_REGISTERS:], strict=False))

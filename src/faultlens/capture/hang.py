@@ -94,8 +94,8 @@ def snapshot(
         progress = "waiting"
     home = next(process for process in watched if process.pid == culprit.pid)
     source, missing = _evidence(watched, pids)
-    if progress == "stall" and not is_abandoned(culprit) and not procfs.shows_handlers():
-        missing += ("this sandbox shows no timers or signal handlers, and one may yet end the wait",)
+    if progress == "stall" and not is_abandoned(culprit) and not procfs.shows_timers():
+        missing += ("this kernel or sandbox shows no timers, and one may yet end the wait",)
     if progress == "spinning" and not procfs.counts_transfers():
         missing += ("this kernel does not count what goes through pipes, sockets and terminals",)
     return Failure(

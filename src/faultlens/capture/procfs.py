@@ -176,9 +176,9 @@ def has_signal(mask: str | None, number: int) -> bool:
     return bool(int(mask or "0", 16) >> (number - 1) & 1)
 
 
-def shows_handlers() -> bool:
-    """gVisor does not tell which signals a process catches."""
-    return "SigCgt" in status(os.getpid())
+def shows_timers() -> bool:
+    """gVisor does not tell which signals a process catches, and some kernels are built to list no timers."""
+    return "SigCgt" in status(os.getpid()) and os.path.exists("/proc/self/timers")
 
 
 def syscall(tid: int) -> tuple[int, ...]:

@@ -94,7 +94,13 @@ def test_signed_return_addresses_through_a_leaf_libc_and_a_signal_frame(arm):
 
 
 @pytest.mark.parametrize(
-    ("mode", "said"), [("atomic", "aligned"), ("sve", "SVE"), ("smash", "return address was overwritten")]
+    ("mode", "said"),
+    [
+        ("atomic", "aligned"),
+        ("sve", "SVE"),
+        ("smash", "return address was overwritten"),
+        ("large", "very large local"),
+    ],
 )
 def test_findings_of_this_processor(arm, mode, said):
     assert said in explanation(caught(arm, mode))

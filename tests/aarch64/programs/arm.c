@@ -45,6 +45,12 @@ OWN_FRAME int copy_name(long size) {
 }
 OWN_FRAME int load_names(void) { return copy_name(32) + calls; }
 
+/* The first touch below the stack is in the linker's stub, which has no unwind table. */
+OWN_FRAME int large_local(long size) {
+  char rows[size];
+  return getlogin_r(rows, 1) + calls;
+}
+
 /* The kernel does not restart this call after a stop. */
 static int wait_for_input(void) {
   struct epoll_event event = {EPOLLIN};
@@ -68,6 +74,7 @@ int main(int count, char **words) {
   if (IS("atomic")) calls += count_packed();
   if (IS("sve")) calls += vector_length();
   if (IS("smash")) calls += load_names();
+  if (IS("large")) calls += large_local((long)count << 25);
   if (IS("input")) return wait_for_input();
   if (IS("handled")) return wait_for_handled_signal();
   return 0;

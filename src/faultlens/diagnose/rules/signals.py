@@ -55,8 +55,8 @@ def _describe(fault: Fault, address: int, has_map: bool, machine: str | None) ->
         return None  # The rule on alignment says more.
     if not usable:
         return "protected-memory", "in memory that is reserved but not accessible"
-    needed = {"write": "writable", "execute": "executable"}.get(fault.access or "")
-    return ("protected-memory", f"in memory that is not {needed} ({region.permissions})") if needed else None
+    state = {"write": "read-only", "execute": "not executable"}.get(fault.access or "")
+    return ("protected-memory", f"in memory that is {state} ({region.permissions})") if state else None
 
 
 def _trapping_division(failure: Failure) -> Iterator[Finding]:
