@@ -1,8 +1,12 @@
 import os
+import signal
 
 import pytest
 
 from faultlens.workflows import searching
+
+# A shell's background job ignores Ctrl-C, and the programs that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -19,9 +19,10 @@ def podman(*words, **options):
 
 
 @pytest.fixture
-def image(tmp_path_factory, monkeypatch):
+def image(tmp_path, tmp_path_factory, monkeypatch):
     """Imports the image under a name, with variables."""
     program("podman"), program("runc"), program("catatonit")
+    monkeypatch.chdir(tmp_path)
     home = tmp_path_factory.mktemp("podman")
     settings = {
         "CONTAINERS_STORAGE_CONF": f'[storage]\ndriver="vfs"\ngraphroot="{home}/s"\nrunroot="{home}/r"\n',

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any
@@ -39,21 +40,22 @@ class ClusterExecutor:
 
     def execute(self, job: Job, wanted: Callable[[], bool]) -> Result:
         future = self._client.submit(run_on_worker, job, key=f"faultlens-{os.urandom(8).hex()}")
+        # A time limit on result() itself races with the answer inside Dask, and then raises.
+        finished = threading.Event()
+        future.add_done_callback(lambda _: finished.set())
         try:
             while wanted():
-                try:
-                    result: Result = future.result(timeout=_POLL_SECONDS)
-                except TimeoutError:
-                    continue
-                except FaultlensError:
-                    raise
-                except Exception as error:
-                    raise FaultlensError(
-                        f"the cluster could not run a trial: {error!r}",
-                        "Each worker needs this version of faultlens. The same command resumes the search.",
-                    ) from error
-                return result
+                if finished.wait(_POLL_SECONDS):
+                    result: Result = future.result()
+                    return result
             raise Abandoned
+        except (FaultlensError, Abandoned):
+            raise
+        except Exception as error:
+            raise FaultlensError(
+                f"the cluster could not run a trial: {error!r}",
+                "Each worker needs this version of faultlens. The same command resumes the search.",
+            ) from error
         finally:
             future.release()
 
