@@ -96,8 +96,11 @@ def test_attach_leaves_the_process_as_it_was(hangs):
         assert process.returncode == 0
 
 
-def test_a_slow_program_is_advancing():
-    with open("log", "w") as log, started(sys.executable, SCRIPT, "advances", stderr=log) as process:
+def test_a_slow_program_is_advancing(tmp_path):
+    with (
+        open(tmp_path / "log", "w") as log,
+        started(sys.executable, SCRIPT, "advances", stderr=log) as process,
+    ):
         found = attached(process)
     assert (found["failures"], found["progress"]) == ([], "advancing")
 
