@@ -34,7 +34,7 @@ def beside_pystack(name, core, rounds):
     ours = cost([*EXPLAIN, core, "--json", "-"], rounds)
     assert b"string_at" in ours.output and not json.loads(ours.output)["failures"][0]["missing"]
     print(f"{name}, {core.stat().st_size / 1e6:,.0f} MB: {ours.seconds:.2f} s, {ours.megabytes:.0f} MB")
-    for options in ([], ["--native-all"]) if core.suffix != ".zst" else ():
+    for options in ([], ["--native"], ["--native-all"]) if core.suffix != ".zst" else ():
         peer = cost([sys.executable, "-m", "pystack", "core", *options, core, ML_PYTHON], rounds)
         assert b"string_at" in peer.output
         figures = f"{peer.seconds:.2f} s, {peer.megabytes:.0f} MB, ratio {ours.seconds / peer.seconds:.2f}"
