@@ -239,9 +239,9 @@ def without_ptrace(tmp_path_factory):
     def run(folder, *command, limit="0"):
         words = [forbid, *FAULTLENS, "run", "--json", "-", "--", *command]
         shell = ["sh", "-c", f'ulimit -Sc {limit}; exec "$@"', "sh"]
-        return json.loads(subprocess.run([*shell, *words], cwd=folder, capture_output=True).stdout)[
-            "failures"
-        ]
+        environment = os.environ | {"TMPDIR": str(folder)}
+        done = subprocess.run([*shell, *words], cwd=folder, env=environment, capture_output=True)
+        return json.loads(done.stdout)["failures"]
 
     return run
 
@@ -252,7 +252,7 @@ def test_without_ptrace_the_stack_comes_from_a_core_that_is_then_removed(
 ):
     (failure,) = without_ptrace(tmp_path, "sh", "-c", script, crashes)
     assert (functions(failure)[:2], failure["sources"]) == (["write_wild", "main"], ["core"])
-    assert not list(tmp_path.rglob("core*"))
+    assert not list(tmp_path.rglob("*core*"))
 
 
 def test_a_core_that_the_user_asked_for_stays(without_ptrace, crashes, tmp_path):
@@ -260,10 +260,28 @@ def test_a_core_that_the_user_asked_for_stays(without_ptrace, crashes, tmp_path)
     assert list(tmp_path.glob("core*"))
 
 
-@pytest.mark.parametrize(("start", "script"), [(".", "cd lib"), ("work", "cd ../lib; sleep 1")])
-def test_no_file_named_core_is_replaced(without_ptrace, crashes, tmp_path, start, script):
+@pytest.mark.parametrize("static", [(), ("-static",)])
+def test_no_file_named_core_is_replaced(without_ptrace, tmp_path, static):
     (tmp_path / "work").mkdir(), (tmp_path / "lib").mkdir()
     (tmp_path / "lib/core").write_text("precious")
-    os.utime(tmp_path / "lib/core", (0, 0))
-    (failure,) = without_ptrace(tmp_path / start, "sh", "-c", f'{script}; exec "$0" wild', crashes)
+    (tmp_path / "moves.c").write_text('int chdir(char *); int main() { chdir("../lib"); *(int *)8 = 1; }')
+    (failure,) = without_ptrace(tmp_path / "work", build(tmp_path / "moves.c", tmp_path / "moves", *static))
     assert (failure["kind"], (tmp_path / "lib/core").read_text()) == ("segfault", "precious")
+    assert ("ulimit -c" in failure["missing"][-1]) == bool(static) != ("core" in failure["sources"])
+
+
+def test_each_crash_in_one_folder_has_its_core(without_ptrace, crashes, tmp_path):
+    failures = without_ptrace(tmp_path, "sh", "-c", '"$0" null; sleep 0.1; "$0" recursion; exit 1', crashes)
+    assert [each["kind"] for each in failures] == ["segfault", "stack-overflow"]
+    assert failures[0]["fault"]["address"] == 8
+
+
+def test_a_program_sees_the_default_action_and_dumps_after_going_back_to_it(without_ptrace, tmp_path):
+    code = """
+import ctypes, signal
+assert signal.signal(signal.SIGTRAP, print) == signal.SIG_DFL
+signal.signal(signal.SIGSEGV, signal.SIG_DFL)
+ctypes.string_at(8, 4)
+"""
+    (failure,) = without_ptrace(tmp_path, sys.executable, "-c", code)
+    assert failure["sources"] == ["core"] and failure["fault"]["address"] in range(8, 12)

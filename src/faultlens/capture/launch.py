@@ -13,11 +13,13 @@ if TYPE_CHECKING:
 
     from faultlens.capture.tree import Interceptor
 
+_LONGEST_MESSAGE = 1 << 16
+
 
 class Launch:
     """`refusal` is the errno with which tracing was denied, or 0.
 
-    `on_refusal` is called before the command starts, with its pid, and gives a `NAME=value` to set for it.
+    `on_refusal` is called before the command starts, with its pid, and gives variables to set for it.
     """
 
     def __init__(
@@ -27,7 +29,7 @@ class Launch:
         signal_mask: set[int],
         options: int,
         interceptor: "Interceptor | None",
-        on_refusal: "Callable[[int], bytes] | None" = None,
+        on_refusal: "Callable[[int], dict[str, str]] | None" = None,
     ) -> None:
         gate, opener = os.pipe()
         self._errors, error_writer = os.pipe()
@@ -35,13 +37,11 @@ class Launch:
         if self.pid == 0:
             try:
                 os.close(opener)
-                word = os.read(gate, 256)
-                if b"=" in word:
-                    name, _, value = os.fsdecode(word).partition("=")
-                    os.environ[name] = value
+                word, *variables = os.fsdecode(os.read(gate, _LONGEST_MESSAGE)).split("\0")
+                os.environ.update(zip(variables[::2], variables[1::2], strict=True))
                 if interceptor:  # With no tracer its filter fails every write, so that is safe too.
                     interceptor.install()
-                _become(command, relay, signal_mask, traced=word == b"t")
+                _become(command, relay, signal_mask, traced=word == "t")
             except OSError as error:
                 os.write(error_writer, bytes([error.errno or 0]))
             except Exception:
@@ -50,7 +50,9 @@ class Launch:
             finally:
                 os._exit(127)
         self.refusal = ptrace.seize(self.pid, options | (1 << ptrace.EVENT_SECCOMP if interceptor else 0))
-        os.write(opener, b"t" if not self.refusal else on_refusal(self.pid) if on_refusal else b"u")
+        given = on_refusal(self.pid) if self.refusal and on_refusal else {}
+        words = ("u" if self.refusal else "t", *(word for pair in given.items() for word in pair))
+        os.write(opener, os.fsencode("\0".join(words)))
         for descriptor in (gate, opener, error_writer):
             os.close(descriptor)
 

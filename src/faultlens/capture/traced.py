@@ -160,11 +160,11 @@ class TracedRun:
     ) -> Launch:
         return Launch(command, relay, mask, options, interceptor, self._ask_for_cores)
 
-    def _ask_for_cores(self, pid: int) -> bytes:
-        from faultlens.capture.cores.of_children import MARKER, ChildCores
+    def _ask_for_cores(self, pid: int) -> dict[str, str]:
+        from faultlens.capture.cores.of_children import ChildCores
 
         self._cores = ChildCores(pid)
-        return f"{MARKER}={self._cores.token}".encode()
+        return self._cores.variables
 
     def _follow(self) -> None:
         tree, never = self.tree, float("inf")
@@ -314,8 +314,7 @@ class TracedRun:
             dumped = self.crashed and os.WCOREDUMP(self.tree.root_status or 0)
             self.dumped = self._cores.collect(dumped)
             if self.crashed and not self.dumped:
-                reason = self._cores.obstacle or ("it was not found" if dumped else "the kernel wrote none")
-                self.tree.missing.append(f"no core to read instead: {reason}")
+                self.tree.missing.append(f"no core to read instead: {self._cores.why_none}")
         if self._companion:
             self._companion.finish(self.status)
         log(__name__, "status %d after %.3f s; missing: %s", self.status, self.seconds, self.tree.missing)

@@ -417,7 +417,7 @@ def _holds(candidate: Support, *, stays_usable: bool) -> bool:
 
 def _write_reads_back(sandbox: Sandbox, canary: Path) -> bool:
     if sandbox.intercepts:
-        script = 'exec 2>/dev/null; echo private >"$0" && read text <"$0" && [ "$text" = private ]'
+        script = 'exec 2>&-; echo private >"$0" && read text <"$0" && [ "$text" = private ]'
         return sandbox.supervise(["/bin/sh", "-c", script, str(canary)], capture=False).status == 0
     try:
         canary.write_text("private")

@@ -15,6 +15,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from faultlens.capture import procfs
+from faultlens.capture.cores.private_folder import LIBRARY, PrivateFolder
 from faultlens.errors import FaultlensError
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 MARKER = "FAULTLENS_RUN"
 """The variable that tells the cores of this run from another program's, in the same folder."""
 _SETTINGS = "/proc/sys/kernel"
+_ALLOW = "ulimit -c unlimited"
 _LARGEST = 32 << 30
 _MOST_FOLDERS, _MOST_READ = 2000, 8
 _END_WITH_STACK = 1 << 20
@@ -33,7 +35,9 @@ _KEEPER_SECONDS = 30.0
 class ChildCores:
     def __init__(self, root: int) -> None:
         """Before `root` starts the command."""
-        self.token = os.urandom(8).hex()
+        self._token = os.urandom(8).hex()
+        self.variables = {MARKER: self._token}
+        """To be set for the command."""
         self._pids, self._started, self._pause = {root}, time.time() - 0.05, _FIRST_PAUSE
         self._next_look = 0.0
         self._pattern = os.fsdecode(procfs.read(f"{_SETTINGS}/core_pattern")).strip()
@@ -42,13 +46,32 @@ class ChildCores:
         pattern = self._pattern + ".%p" * with_pid
         self._glob = re.sub("%(.?)", lambda code: "%" if code[1] == "%" else "*", glob.escape(pattern))
         self._may_replace = not self._has_keeper and not re.search("%[pPiIt]", pattern)
-        self._folders = set(_folders_near(".")) if self._is_relative else {"/"}
+        self._folders = set() if self._is_relative else {"/"}
+        self._private: PrivateFolder | None = None
         soft, self._hard = resource.getrlimit(resource.RLIMIT_CORE)
         self._only_ours = soft == 0
         self.obstacle = self._find_obstacle()
         """Why there will be no core."""
         if self._only_ours and not self.obstacle:
-            self._set_limit(root, self._room())
+            self._allow_cores(root)
+
+    def _allow_cores(self, root: int) -> None:
+        if self._has_keeper:
+            self._set_limit(root, self._room("/var"))
+        elif not self._is_relative:
+            self._set_limit(root, self._room(os.path.dirname(self._pattern.partition("%")[0])))
+        else:
+            try:
+                self._private = PrivateFolder()
+                self.variables = self._private.variables(self._room(self._private.path))
+            except OSError as error:
+                self.obstacle = f"there is no folder for one ({error.strerror})"
+
+    @property
+    def why_none(self) -> str:
+        if self._private:
+            return f"a static program, or a thread out of stack, dumps one only after `{_ALLOW}`"
+        return self.obstacle or "the kernel wrote none, or it was not found"
 
     @property
     def _is_relative(self) -> bool:
@@ -61,13 +84,14 @@ class ChildCores:
             program = self._pattern[1:].partition(" ")[0]
             known = re.search("systemd|apport", program) and os.path.exists(program)
             return None if known else f"the kernel hands them to {program}"
+        if self._only_ours and self._is_relative and not LIBRARY.exists():
+            return f"`{_ALLOW}` would allow one"
         if self._only_ours and self._may_replace and (taken := next(self._files(self._folders), None)):
             return f"it could have replaced {taken}"
         return None
 
-    def _room(self) -> int:
+    def _room(self, folder: str) -> int:
         """Several ranks may crash at once."""
-        folder = "/var" if self._has_keeper else os.path.dirname(self._pattern.partition("%")[0]) or "."
         try:
             room = min(shutil.disk_usage(folder).free // 8, _LARGEST)
         except OSError:
@@ -85,18 +109,14 @@ class ChildCores:
 
     def follow(self, root: int) -> float:
         """Note where the processes are, since a core is written there, and say when to come back."""
-        if self.obstacle:
+        if self.obstacle or self._private:
             return float("inf")
         if time.monotonic() < self._next_look:
             return self._next_look
         pids = procfs.descendants(root)
         self._pids.update(pids)
-        for pid in pids if self._is_relative else ():
-            if folder := procfs.link(f"/proc/{pid}/cwd"):
-                self._folders.add(folder)
-                older = (path for path in self._files({folder}) if not self._is_new(path))
-                if self._only_ours and self._may_replace and any(older):
-                    self._set_limit(pid, 0)
+        if self._is_relative:
+            self._folders.update(filter(None, (procfs.link(f"/proc/{pid}/cwd") for pid in pids)))
         self._pause = min(self._pause * 1.2, _LONGEST_PAUSE)
         self._next_look = time.monotonic() + self._pause
         return self._next_look
@@ -111,8 +131,13 @@ class ChildCores:
         """The crashes, the earliest first. `dumped` says that a core is on its way."""
         if self.obstacle:
             return []
+        if self._private:
+            try:
+                return _crashes_in(sorted(self._private.cores(), key=os.path.getmtime))
+            finally:
+                self._private.remove()
         for pid in self._pids if self._only_ours else ():
-            if procfs.environment(pid).get(MARKER) == self.token:  # it outlives the run
+            if procfs.environment(pid).get(MARKER) == self._token:  # it outlives the run
                 self._set_limit(pid, 0)
         if self._has_keeper:
             return _crashes_in(self._kept(_KEEPER_SECONDS * dumped))
@@ -152,7 +177,7 @@ class ChildCores:
         if not (notes := processor and read_notes(processor, core)):
             return False
         end = core.read(max(0, os.path.getsize(path) - _END_WITH_STACK), _END_WITH_STACK)
-        return not self._pids.isdisjoint((notes.pid, notes.parent)) or self.token.encode() in end
+        return not self._pids.isdisjoint((notes.pid, notes.parent)) or self._token.encode() in end
 
 
 def _folders_near(top: str) -> Iterator[str]:

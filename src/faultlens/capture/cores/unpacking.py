@@ -10,10 +10,10 @@ from itertools import chain
 from typing import IO
 
 from faultlens.binary.elf import Elf
+from faultlens.capture.cores.private_folder import folder_for_cores
 from faultlens.compression import CHUNK, decompressed, joined
 from faultlens.errors import FaultlensError
 
-_LARGE_FILES = "/var/tmp"  # /tmp is often memory
 _LEFT_FREE = 1 << 30
 _HOLE = bytes(1 << 16)
 _LONGEST_REPORT = 64 << 20
@@ -21,8 +21,7 @@ _LONGEST_REPORT = 64 << 20
 
 def spooled(stream: IO[bytes], name: str) -> Elf:
     """A copy in a sparse file that has no name, so that it goes with this process however that ends."""
-    folder = os.environ.get("TMPDIR") or _LARGE_FILES
-    folder = folder if os.access(folder, os.W_OK) else tempfile.gettempdir()
+    folder = folder_for_cores()
     hint = "Set TMPDIR to a folder with more room."
     try:
         with tempfile.TemporaryFile(dir=folder) as copy:
