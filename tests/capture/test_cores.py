@@ -62,6 +62,28 @@ def test_a_core_is_the_same_bug_as_the_live_crash(crashes, tmp_path, writer):
     assert (failure["process"]["host"], failure["missing"]) == (None, [])
 
 
+def test_the_command_is_whole_and_has_no_secret_of_that_process(crashes, tmp_path):
+    words = ("null", "two words", "--hub", "plantedsecret111", "x" * 80, "pg://bob:hunter2hunter2@db/x")
+    core = core_of(tmp_path, crashes, *words, env=os.environ | {"HF_TOKEN": words[3]})
+    cleaned = [word.replace(words[3], "[redacted]").replace("hunter2hunter2", "[redacted]") for word in words]
+    assert explained(core)["process"]["command"] == [crashes, *cleaned]
+    os.truncate(core, 30_000)
+    assert explained(core)["process"]["command"][1:] in ([], ["..."])
+
+
+def test_a_short_file_and_a_bad_pointer_in_one_function_are_two_bugs(tmp_path):
+    source = """#include <stdio.h>
+#include <sys/mman.h>
+int main(int count, char **words) {
+  char *file = mmap(0, 1, PROT_READ, MAP_SHARED, fileno(tmpfile()), 0);
+  return *(words[1][0] == 'f' ? file : (char *)(1L << 36));
+}"""
+    (tmp_path / "reads.c").write_text(source)
+    reads = build(tmp_path / "reads.c", tmp_path / "reads")
+    cores = [core_of(tmp_path, reads, name).rename(tmp_path / name) for name in ("file", "pointer")]
+    assert len(answer("explain", *cores)["groups"]) == 2
+
+
 def test_a_mapped_files_size_here_is_no_evidence(crashes, tmp_path):
     core = core_of(tmp_path, crashes, "truncated", tmp_path / "weights.bin")
     (failure,) = api.explain_file(core)

@@ -60,6 +60,12 @@ def test_run_sees_into_a_container_that_podman_starts(image):
     assert "/app/crashes" in [each["path"] for each in failure["process"]["libraries"]]
 
 
+def test_ending_a_hang_lets_the_engine_remove_its_container(image):
+    words = ("podman", "run", "--rm", "localhost/plain", "sleep", "999")
+    assert faultlens("run", "--timeout", "4s", "--", *words).returncode == 124
+    assert not podman("ps", "--all", "--quiet").stdout
+
+
 def test_a_bundles_dockerfile_builds_and_crashes(image):
     faultlens("run", "--", *CRASH)
     assert faultlens("report", "--bundle", "bundle.tar.gz").returncode == 0

@@ -169,3 +169,50 @@ def test_only_the_drivers_abort_is_the_kernels(library, kernel_is_blamed):
     aborted = Failure("abort", "SIGABRT", threads=(Thread(frames, failed=True, id=5, pid=4),))
     (failure,) = conclude(Outcome(134, (aborted,), output=DUMP)).failures
     assert failure.blame.function.startswith("put") == kernel_is_blamed
+
+
+FOCUS = "[Current focus set to CUDA kernel 0, grid 9, block (2,0,0), thread (7,0,0), device 1, sm 3]\n"
+
+
+def test_cuda_gdb_on_a_dump_with_no_exception_shows_a_running_kernel():
+    frame = "#0  0x00007f11223344 in poll_flag<<<(4,1,1),(64,1,1)>>> () at spin.py:12\n"
+    failure = explain(f"Opening GPU coredump: /tmp/dump\n{FOCUS}{frame}")
+    assert (failure.kind, ids(failure)[0]) == ("hang", "kernel-running")
+    assert (failure.device.kernel, failure.device.block) == ("poll_flag", (2, 0, 0))
+
+
+def test_the_line_at_which_cuda_gdb_stopped_names_the_kernel():
+    stop = "0x0000000000c8c6a0 in tile<<<(8,1,1),(16,1,1)>>> ()\n"
+    failure = explain(f"CUDA Exception: Warp Out-of-range Address\n{FOCUS}{stop}")
+    assert failure.device.kernel == "tile" and "beyond its shared" in failure.findings[0].summary
+
+
+def test_a_bare_stack_in_a_copy_waits_for_the_gpu():
+    frames = [f"#{n}  0x00007f00000{n:05x} in ?? () from /lib64/libcuda.so.1" for n in range(15)]
+    failure = explain(
+        "\n".join([*frames, "#15 0x00007f0001000000 in cudaMemcpyAsync () from /lib/libcudart.so.12"])
+    )
+    assert (failure.kind, failure.likely, ids(failure)[0]) == ("hang", True, "gpu-wait")
+
+
+@pytest.mark.parametrize(
+    ("heading", "verdict", "said"),
+    [
+        ("Invalid __global__", " is out of bounds", "went out of bounds"),
+        ("Invalid __shared__", " is misaligned", "not a multiple"),
+        ("Uninitialized __global__ memory", "", "nothing had written"),
+    ],
+)
+def test_a_checkers_verdict_is_the_cause(heading, verdict, said):
+    lines = (
+        f"{heading} read of size 8",
+        "    at 0x000002e8 in fetch(int*)",
+        "    by thread (1,0,0) in block (9,0,0)",
+        f"    Address 0x7f153e0002e4{verdict}",
+        "    Device Frame:gather(int*) (gather(int*) : 0xa0)",
+        "    Saved host backtrace up to driver entry point at kernel launch time",
+        "        Host Frame: main in app.cu:68 [0xab50] in app",
+    )
+    failure = explain("".join(f"========= {line}\n" for line in lines))
+    assert said in failure.findings[0].summary and "kernel gather" in failure.findings[0].summary
+    assert (failure.user_frame.file, failure.user_frame.line) == ("app.cu", 68)

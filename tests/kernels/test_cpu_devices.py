@@ -12,6 +12,7 @@ from faultlens import arch
 from faultlens.binary.spirv import read_module
 from faultlens.capture.hang import snapshot
 from faultlens.capture.tracer import Tracer
+from faultlens.diagnose.definitions import definitions, modules_near
 
 PROGRAMS = Path(__file__).parent / "programs"
 WITH_LINES = {"POCL_EXTRA_BUILD_FLAGS": "-g -cl-opt-disable"}
@@ -120,6 +121,23 @@ def test_a_stripped_lavapipe_gives_the_entry_point_and_no_wrong_file(system_mesa
     assert (failure["kernel"]["compiler"], failure["kernel"]["name"]) == ("lavapipe", "blur")
     assert all(text_at(each)[0] == "tile.comp" for each in failure["kernel"].get("lines", ()))
     assert failure["blame"]["function"] == "blur" and "lvp" not in (failure["blame"].get("module") or "")
+
+
+def test_a_destroyed_module_is_among_the_suspects(recent_mesa, vulkan_host, shader):
+    shaders = (shader(name, "-g") for name in ("fill", "tile", "await"))
+    frame = failure_of(vulkan_host, *shaders, env={"DESTROY": "1"})["threads"][0]["frames"][0]
+    assert "tile.comp" in (frame["file"] or frame["hint"])
+
+
+def test_a_definition_is_found_two_imports_away_and_not_in_a_comment(tmp_path):
+    (tmp_path / "ops").mkdir()
+    (tmp_path / "main.py").write_text("import ops")
+    (tmp_path / "ops/__init__.py").write_text("from .texts import BLUR")
+    (tmp_path / "ops/texts.py").write_text('BLUR = """\n/* was:\nvoid blur(\n*/\nvoid blur(\n"""')
+    files = [path for path, _ in modules_near(str(tmp_path / "main.py"), (), str)]
+    assert [(Path(each.file).name, each.line) for each in definitions(r"void (blur)", files, str)] == [
+        ("texts.py", 5)
+    ]
 
 
 def test_an_endless_shader(recent_mesa, vulkan_host, shader):

@@ -97,6 +97,14 @@ def test_it_resumes_after_an_interruption(project):
     assert Path(found["bundle"]) == project / "faultlens-triage/bundle.tar.gz"
 
 
+def test_the_runs_that_looked_for_a_call_are_not_counted_as_passes(tmp_path):
+    (tmp_path / "always.py").write_text(
+        'raise RuntimeError("CUDA error: an illegal memory access was encountered")'
+    )
+    found = answer("triage", "--budget", "30s", "--", sys.executable, "always.py", cwd=tmp_path)
+    assert found["failed"] == found["runs"] > 1
+
+
 def test_a_step_that_fails_ends_no_other(project):
     Path(os.environ["FAULTLENS_HOME"], "switches.toml").write_text("not [ toml")
     found = answer("triage", "--", "python", "train.py")

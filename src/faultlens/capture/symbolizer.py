@@ -1,5 +1,7 @@
 """Turn raw stacks into frames: fold recursion first, then name only the addresses that remain."""
 
+import os
+import re
 import time
 from collections.abc import Hashable, Sequence
 from itertools import pairwise
@@ -138,6 +140,9 @@ class Symbolizer:
             return Frame(address=address)
         if region is None or "x" not in region.permissions:
             return Frame(address=address, hint="not code: reached through a bad pointer")
+        if not self._image.live and region.path and re.search(r"\.so(?:\.|$)", region.path):
+            # A cut core lacks the library's first page.
+            return Frame(address=address, module=os.path.basename(region.path), path=region.path)
         where = f"in {region.path}" if region.path else "in anonymous executable memory"
         return Frame(self._jit_name(address), address=address, hint=f"generated code {where}")
 

@@ -48,6 +48,7 @@ _FIRST_LOOK = 2.0
 _IDLE_WORK_FROM, _IDLE_WORK_EVEN_IF_BUSY = 0.5, 15.0
 _QUIET = 0.01
 _SIGTERM_TIMEOUT = 1.0
+_ENGINE_TIMEOUT = 5.0
 _INTERRUPT_TIMEOUT = 3.0
 
 
@@ -283,6 +284,9 @@ class TracedRun:
         """SIGTERM first, so that launchers clean up their shared memory."""
         tree = self.tree
         tree.capturing = False
+        # Only for the command itself: a script around it would go on to its next step.
+        if tree.in_container and os.path.basename(self.command[0]) == "podman":
+            self._end_containers(timeout)
         remaining = tree.processes()
         for number, wait in ((_signal.SIGTERM, timeout), (_signal.SIGKILL, 10.0)):
             deadline = time.monotonic() + wait
@@ -296,6 +300,20 @@ class TracedRun:
             remaining = list({*tree.processes(), *tree.survivors(remaining)})
         if tree.root_status is None:
             tree.root_status = _signal.SIGKILL
+
+    def _end_containers(self, timeout: float) -> None:
+        """An engine that is ended along with its container goes on listing it as running."""
+        tree, depth = self.tree, len(procfs.ids_of(os.getpid()))
+        inside = [pid for pid in tree.processes() if len(procfs.ids_of(pid)) > depth]
+        for number, wait in (
+            ((_signal.SIGTERM, timeout), (_signal.SIGKILL, _ENGINE_TIMEOUT)) if inside else ()
+        ):
+            deadline = time.monotonic() + wait
+            for pid in set(inside) & set(tree.processes()):
+                send(pid, number)
+            while tree.root_status is None and time.monotonic() < deadline:
+                _signal.sigtimedwait([_signal.SIGCHLD], 0.02)
+                tree.drain()
 
     def _finish(self) -> None:
         self.seconds = time.monotonic() - self._started

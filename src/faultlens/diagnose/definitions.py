@@ -18,6 +18,7 @@ _MOST_FILES = 300
 _LONGEST_LINE = 200
 _C_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".inc")
 _COMMENT = r"\s*(?://|#|/?\*)"
+_BLOCK_COMMENT = r"(?s)(?<!\S)/\*.*?\*/"
 
 
 def definitions(pattern: str, files: Iterable[str], locate: Locate) -> Iterator[UserFrame]:
@@ -27,7 +28,8 @@ def definitions(pattern: str, files: Iterable[str], locate: Locate) -> Iterator[
         text = "\n".join(lines)
         for match in re.finditer(pattern, text):
             index = text.count("\n", 0, match.start(1))
-            if not re.match(_COMMENT, lines[index]):
+            comments = (range(*each.span()) for each in re.finditer(_BLOCK_COMMENT, text))
+            if not (re.match(_COMMENT, lines[index]) or any(match.start(1) in each for each in comments)):
                 yield UserFrame(file, index + 1, None, match[1], lines[index].strip()[:_LONGEST_LINE])
 
 
@@ -74,22 +76,19 @@ def _is_compiled_in(place: UserFrame, constants: bytes) -> bool:
 
 
 def modules_near(file: str, frames: Sequence[Frame], locate: Locate) -> Iterator[tuple[str, str]]:
-    """The file and those of the user's that it imports, each with its text."""
+    """The file and those of the user's that it imports, the nearest first, each with its text."""
+    callers = [frame.file or "" for frame in frames if frame.language == "python" and is_users(frame)]
+    paths = [file]
+    for path in islice(paths, 1 + _MOST_MODULES):
+        text = "\n".join(source_lines(locate(path)))
+        yield path, text
+        folders = dict.fromkeys(map(os.path.dirname, (path, os.path.dirname(path), *callers)))
+        named = (os.path.join(folder, name) for name in _imported_files(text) for folder in folders)
+        paths += [each for each in dict.fromkeys(named) if each not in paths and os.path.isfile(locate(each))]
 
-    def text_of(path: str) -> str:
-        return "\n".join(source_lines(locate(path)))
 
-    text = text_of(file)
-    yield file, text
-    callers = (frame.file or "" for frame in frames if frame.language == "python" and is_users(frame))
-    folders = dict.fromkeys(map(os.path.dirname, (file, os.path.dirname(file), *callers)))
-    modules = []
+def _imported_files(text: str) -> Iterator[str]:
     for package, names in re.findall(r"(?m)^\s*(?:from \.*([\w.]*) )?import ([\w., ]*)", text):
-        modules += [package, *(f"{package}.{name}" for name in re.findall(r"[\w.]+", names))]
-    paths = (
-        os.path.join(folder, f"{module.strip('.').replace('.', '/')}.py")
-        for module in modules
-        for folder in folders
-    )
-    existing = [path for path in dict.fromkeys(paths) if path != file and os.path.isfile(locate(path))]
-    yield from ((path, text_of(path)) for path in existing[:_MOST_MODULES])
+        for module in (package, *(f"{package}.{name}" for name in re.findall(r"[\w.]+", names))):
+            if stem := module.strip(".").replace(".", "/"):
+                yield from (f"{stem}.py", f"{stem}/__init__.py")

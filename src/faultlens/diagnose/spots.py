@@ -34,6 +34,7 @@ _FAILS_FOR_CALLER = (
     r"(?i)(?:\w+_)?(?:die|fail|fatal|panic|abort|assert|check|require|ensure|expect|error)"
     r"(?:_?(?:if|unless|with|that|true|failed|error))?"
 )
+_LACKING = {"BUS_ADRERR": "page", "SEGV_MAPERR": "mapping", "SEGV_ACCERR": "mapping"}
 _ONLY_WRITES = r"(?:rep )?(?:v?mov|stos|push|call|set|fst|v?p?extr)"
 
 
@@ -45,6 +46,8 @@ class FailureMode(Record, frozen=True, omit_defaults=True):
     access: str = ""
     address: str = ""
     """`null` or `other`."""
+    lacking: str = ""
+    """`page` for a mapped file that is too short, and `mapping` for a bad pointer."""
     silent: bool = False
     """Its output was read, and it said nothing as it aborted."""
     wanders: bool = False
@@ -110,6 +113,7 @@ def manner_of(failure: Failure) -> FailureMode:
         ending=_ending(failure) if is_reported else failure.kind if failure.kind in _SEEN_BY_CHECKER else "",
         access=access,
         address=address,
+        lacking=_LACKING.get(fault.code or "", "") if fault else "",
         silent=failure.kind == "abort" and not failure.message and "ptrace" in failure.sources,
         wanders=_line_varies(failure),
     )
@@ -200,6 +204,8 @@ def are_same_point(a: Spot, b: Spot) -> bool:
 def spots_differ(a: Spot, b: Spot, *, same_command: bool) -> bool:
     """Whether the evidence shows two bugs. With `same_command`, the source may have been edited freely."""
     if a.condition and b.condition and a.condition != b.condition:
+        return True
+    if not same_command and {a.manner.lacking, b.manner.lacking} == {"page", "mapping"}:
         return True
     here, there = (spot.points[0] if spot.points else Point() for spot in (a, b))
     same_line = here.name == there.name and _same_line(here, there)

@@ -75,7 +75,8 @@ def user_line(failure: Failure) -> tuple[Thread, Frame] | None:
     """`user_frame` for a reader: a compiled function's frame stays at its first line, unlike its kernel."""
     # A GPU's error surfaces at some later call, so the line that launched the kernel says more.
     launches = (each.frames for each in failure.related if failure.device and each.role == "launched")
-    if launch := _innermost(next(launches, ()), "python"):
+    host = next(launches, ())
+    if launch := _innermost(host, "python") or _innermost(host, "native"):
         return failure.failed_thread or Thread(failed=True), launch
     found, kernel = user_frame(failure), failure.kernel
     if found and kernel and kernel.operations and len(kernel.lines) == 1:

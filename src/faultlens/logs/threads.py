@@ -169,4 +169,11 @@ def kind_of_stack(frames: Sequence[Frame], around: str) -> Kind | None:
         return said if said and said != "hang" else "segfault"
     if "cxa_throw" in top or "CxxThrowException" in top:
         return "uncaught-exception"
-    return said or ("hang" if _waits(frames) else None)
+    return said or ("hang" if _waits(frames) or _spins_in_cuda(frames) else None)
+
+
+def _spins_in_cuda(frames: Sequence[Frame]) -> bool:
+    """The driver's own frames have no names, and are many."""
+    called = next((frame.function for frame in frames if frame.function), "")
+    is_inside = bool(frames) and (frames[0].module or "").startswith("libcuda.")
+    return is_inside and bool(re.match(r"cu(?:da)?(?:Memcpy|(?:Mem)?Free|\w+Synchronize)", called or ""))

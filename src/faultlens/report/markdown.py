@@ -78,7 +78,7 @@ def _location(failure: Failure) -> str:
     if failure.operations:
         return f", in {', '.join(list(dict.fromkeys(failure.operations))[:_MOST_ITEMS])}"
     if failure.kernel and failure.kernel.name:
-        return f", in {failure.kernel.name}"
+        return "" if failure.kernel.supplied else f", in {failure.kernel.name}"
     if failure.blame and failure.blame.function:
         return f", at {short_name(failure.blame.function)}"
     frames = failure.failed_thread.frames if failure.failed_thread else ()

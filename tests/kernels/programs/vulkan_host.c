@@ -31,6 +31,7 @@ static VkPipeline load(const char *path, VkPipelineLayout layout) {
       .stage = VK_SHADER_STAGE_COMPUTE_BIT, .module = module, .pName = getenv("ENTRY") ?: "main");
   VkPipeline pipeline;
   vkCreateComputePipelines(device, 0, 1, INFO(VkComputePipelineCreateInfo, COMPUTE_PIPELINE_CREATE_INFO, .stage = *stage, .layout = layout), 0, &pipeline);
+  if (getenv("DESTROY")) vkDestroyShaderModule(device, module, 0);
   return pipeline;
 }
 

@@ -12,6 +12,7 @@ from faultlens.model.record import Record
 
 _THREAD, _PROCESS, _AUXILIARY, _SIGNAL, _FILES = 1, 3, 6, 0x53494749, 0x46494C45
 _PROGRAM_HEADERS, _PAGE_SIZE, _KERNEL_CODE = 3, 6, 33  # AT_PHDR, AT_PAGESZ, AT_SYSINFO_EHDR
+_RANDOM_BYTES, _EXECUTABLE_NAME = 25, 31  # AT_RANDOM, AT_EXECFN
 _THREAD_ID_OFFSET, _REGISTERS_OFFSET = 32, 112  # in prstatus, on every 64-bit processor
 _SIGNAL_INFO_SIZE = 128
 _LEAST_PAGE, _LARGEST_PAGE = 1 << 12, 1 << 16
@@ -28,6 +29,8 @@ class Notes(Record, frozen=True):
     page_size: int
     program_headers: int
     kernel_code: int
+    random_bytes: int
+    executable_name: int
 
 
 def read_notes(processor: Processor, core: Elf) -> Notes | None:
@@ -55,6 +58,8 @@ def read_notes(processor: Processor, core: Elf) -> Notes | None:
         min(max(auxiliary.get(_PAGE_SIZE, 0), _LEAST_PAGE), _LARGEST_PAGE),
         auxiliary.get(_PROGRAM_HEADERS, 0),
         auxiliary.get(_KERNEL_CODE, 0),
+        auxiliary.get(_RANDOM_BYTES, 0),
+        auxiliary.get(_EXECUTABLE_NAME, 0),
     )
 
 

@@ -203,7 +203,8 @@ def _crashes_in(paths: list[str]) -> "list[Failure]":
     for path in paths[:_MOST_READ]:
         with suppress(FaultlensError, OSError), open(path, "rb") as file:
             stream = decompressed(file, path)
-            failure = read_core(Elf(path) if stream is file else spooled(stream, path), Places(), time.time())
+            core = Elf(path) if stream is file else spooled(stream, path)
+            failure, _ = read_core(core, Places(), time.time())
             if failure.signal and failure.process:
                 failures.append(replace(failure, process=replace(failure.process, host=os.uname().nodename)))
     return failures

@@ -14,6 +14,7 @@ from faultlens.capture.cores.libraries import Libraries, find_libraries
 from faultlens.capture.cores.notes import read_notes
 from faultlens.capture.cores.packages import Owners
 from faultlens.capture.cores.places import MOST_FILES, Places
+from faultlens.capture.cores.start import start_of
 from faultlens.capture.crash import crash_of
 from faultlens.capture.fault import KINDS, SignalEvent
 from faultlens.capture.image import Image
@@ -27,8 +28,11 @@ _WHAT_CUTS = "`ulimit -c`, a full disk or a broken copy"
 _MOST_NAMED = 3
 
 
-def read_core(core: Elf, places: Places, written: float | None = None) -> Failure:
-    """Undiagnosed. `written` is when the file was last changed, if that is known."""
+def read_core(core: Elf, places: Places, written: float | None = None) -> tuple[Failure, dict[str, str]]:
+    """The failure, undiagnosed, and the process's variables, which tell what in it is secret.
+
+    `written` is when the file was last changed, if that is known.
+    """
     if (processor := arch.of_elf(core.machine)) is None:
         raise FaultlensError(
             f"{core.path} comes from another processor; only {arch.supported()} cores can be read"
@@ -50,7 +54,8 @@ def read_core(core: Elf, places: Places, written: float | None = None) -> Failur
     event = _first_signal(image, SignalEvent(tid, notes.signal_info, notes.registers[tid]))
     process = describe(image, Owners(dump.alone, libraries).of)
     listed = tuple(_with_state(library, dump, libraries) for library in process.libraries)
-    process = replace(process, command=tuple(notes.command.split()), libraries=listed)
+    start = start_of(notes, dump.alone)
+    process = replace(process, command=start.command, libraries=listed)
     failure = crash_of(image, event, notes.registers, {}, process, "core")
     if event.number not in KINDS:
         # Nothing crashed: someone asked for this dump, as gcore and SIGQUIT do.
@@ -60,7 +65,7 @@ def read_core(core: Elf, places: Places, written: float | None = None) -> Failur
         missing.insert(0, f"the core file was cut short, by {_WHAT_CUTS}: {cut}")
     elif not memory.read(event.position(processor)[1], 1) and failure.kind != "stack-overflow":
         missing.insert(0, "the core holds no memory at the stack pointer; coredump_filter may leave it out")
-    return replace(failure, missing=tuple(missing))
+    return replace(failure, missing=tuple(missing)), start.environment
 
 
 def _how_cut(core: Elf) -> str | None:

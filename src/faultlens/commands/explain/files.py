@@ -24,7 +24,7 @@ from faultlens.model.failure import Failure, Finding
 from faultlens.model.record import Record
 from faultlens.store.cases import load_case, save_case, update_case
 from faultlens.store.index import Index, open_index
-from faultlens.store.secrets import without_secrets
+from faultlens.store.secrets import Secrets, without_secrets
 
 STANDARD_INPUT = "-"
 NO_TEXT = "It holds no text."
@@ -108,7 +108,9 @@ def _read_core(
     from faultlens.capture.cores.places import Places
     from faultlens.capture.cores.reader import read_core
 
-    if stream.peek(18)[16:18] not in (b"\4\0", b"\0\4"):
+    if len(start := stream.peek(18)) < 18:
+        raise NotALogError(f"{name} is only the first {len(start)} bytes of a core file or a program")
+    if start[16:18] not in (b"\4\0", b"\0\4"):
         raise NotALogError(f"{name} is a program or a library, not a log or a core file")
     if in_place:
         core = Elf(path)
@@ -121,8 +123,13 @@ def _read_core(
 
         return read_cuda_core(core)
     if path == STANDARD_INPUT:
-        return read_core(core, Places(sysroots))
-    return read_core(core, Places(sysroots, os.path.dirname(os.path.abspath(path))), os.path.getmtime(path))
+        failure, variables = read_core(core, Places(sysroots))
+    else:
+        places = Places(sysroots, os.path.dirname(os.path.abspath(path)))
+        failure, variables = read_core(core, places, os.path.getmtime(path))
+    secrets = Secrets()
+    secrets.learn_variables(variables)
+    return secrets.clean(failure)
 
 
 def store_explained(path: str, failures: tuple[Failure, ...]) -> Case:

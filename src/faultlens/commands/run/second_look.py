@@ -40,6 +40,9 @@ _WHAT_IT_MISSES = {
     "guard-all": "it cannot see into a framework's own pool: try --checker valgrind",
     "asan": "in code that was not built with it, it checks only calls such as memcpy: try --memory",
 }
+_GUARD_UNREAD = (
+    "which block it was: the guard's records are read through ptrace; --checker valgrind needs none"
+)
 
 
 class SecondLook(Record, frozen=True):
@@ -118,6 +121,8 @@ def run_second_look(
             outcome = with_dumps(outcome, dumps.read())
         # Of a checker that wraps the program, the capture sees only the wrapper.
         failures = _logged_failures(scratch) or tuple(map(guard_findings_first, outcome.failures))
+        if inspect and any(note.startswith("not traced: ptrace") for note in outcome.missing):
+            failures = tuple(replace(each, missing=(*each.missing, _GUARD_UNREAD)) for each in failures)
         refused = (f"{path} could not be changed; see --allow-write" for path in outcome.access.refused)
         return replace(outcome, failures=failures, missing=(*outcome.missing, *guard_gaps(scratch), *refused))
 
@@ -143,7 +148,9 @@ def store_second_look(
     """Add the outcome to the subject's case, or to a new one."""
     outcome = without_secrets(outcome)
     if not outcome.failures:
-        return Capture(outcome.status, (), subject.case, (*outcome.missing, _nothing_found(outcome, checker)))
+        return Capture(
+            outcome.status, (), subject.case, (*outcome.missing, _nothing_found(outcome, checker, gpu_dump))
+        )
     try:
         if case := subject.case or _last_case_of(subject.experiment):
             case = _extend(case, outcome.failures[0], checker)
@@ -156,9 +163,9 @@ def store_second_look(
     return Capture(outcome.status, outcome.failures, case)
 
 
-def _nothing_found(outcome: Outcome, checker: str | None) -> str:
+def _nothing_found(outcome: Outcome, checker: str | None, gpu_dump: bool) -> str:
     if checker is None:
-        return "no native failure with asynchronous execution off"
+        return f"no native failure with {'blocking launches' if gpu_dump else 'asynchronous execution off'}"
     advice = _WHAT_IT_MISSES.get(checker) if not outcome.missing else None
     return f"{checker} found no memory error" + (f"; {advice}" if advice else "")
 

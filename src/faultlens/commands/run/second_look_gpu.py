@@ -10,7 +10,7 @@ from faultlens.diagnose.verdict import diagnose
 from faultlens.model.experiment import Outcome
 from faultlens.model.failure import Failure, Process
 
-_NO_DUMP = "the driver wrote no GPU dump: it had no cause to, or this driver or GPU cannot"
+_NO_DUMP = "no GPU dump was written: no kernel faulted, or NVIDIA's driver is absent or cannot write one"
 _UNREADABLE = "the GPU's dump cannot be read: it was cut short, or was too large to keep"
 
 
@@ -34,8 +34,9 @@ def with_dumps(outcome: Outcome, dumps: Iterable[tuple[int, Failure | None]]) ->
 
 def _without_dump(failure: Failure, note: str) -> Failure:
     """The driver's lines may name the file, which does not outlast the run."""
+    useless = ("faultlens explain", "faultlens run --gpu-dump", "faultlens run --sync")
     findings = tuple(
-        replace(each, next=tuple(step for step in each.next if not step.startswith("faultlens explain")))
+        replace(each, next=tuple(step for step in each.next if not step.startswith(useless)))
         for each in failure.findings
     )
     return replace(failure, findings=findings, missing=(*failure.missing, note))

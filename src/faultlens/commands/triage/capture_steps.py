@@ -127,7 +127,7 @@ def rate(state: TriageState) -> StepResult:
             Trial(experiment),
             "workaround",
             first=case.outcome,
-            runs=state.result.runs,
+            runs=state.result.runs - max(state.result.failed - 1, 0),  # those up to the first failure
         )
         try:
             oracle.measure_rate()

@@ -37,6 +37,9 @@ def _signal_code(failure: Failure) -> list[Finding]:
     code = failure.fault.code if failure.fault else None
     if not code or code.startswith(_PLAIN_SIGNAL_CODES):
         return []
+    fault = failure.fault
+    if code == "BUS_ADRALN" and fault and fault.address and not fault.address % max(fault.size or 0, 16):
+        return []  # gVisor gives every bus error this code.
     return _codes([f"the signal's si_code is {code}"], platform_of(failure))
 
 

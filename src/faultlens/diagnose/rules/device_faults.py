@@ -94,7 +94,7 @@ def _exception(failure: Failure) -> Iterator[Finding]:
 def _no_exception(failure: Failure) -> Iterator[Finding]:
     if not (state := failure.device) or state.exception or failure.kind != "hang":
         return
-    if state.frames:
+    if state.frames or state.block:
         summary = f"The dump holds no fault: {kernel_phrase(state)} was running."
         unknown = "one dump does not show whether it would have ended"
         evidence = (unknown, *state_lines(state))

@@ -105,8 +105,13 @@ def _host_hang(failure: Failure) -> Iterator[Finding]:
     if not culprit or not threads or any(thread is culprit for thread, _ in waiting):
         return
     calls = cuda_calls(culprit.frames)
-    if calls and _waits_for_lock(culprit) and any(map(is_in_driver, culprit.frames[:6])):
-        summary = f"It waits in {calls[0]} for a lock of the driver's, which another thread holds."
+    if (
+        (calls or not failure.progress)
+        and _waits_for_lock(culprit)
+        and any(map(is_in_driver, culprit.frames[:6]))
+    ):
+        call = calls[0] if calls else "CUDA"
+        summary = f"It waits in {call} for a lock of the driver's, which another thread holds."
         holders = tuple(f"{thread_label(t, threads)} waits for the GPU in {call}" for t, call in waiting[:2])
         steps = (_DUMP,) if holders else ("look at the other threads that are inside CUDA",)
         yield Finding("cuda-lock", summary, holders, steps, "likely", "mechanism")

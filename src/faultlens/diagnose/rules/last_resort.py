@@ -76,7 +76,8 @@ def for_failure(failure: Failure, found: Sequence[Finding]) -> Iterator[Finding]
     if any(cause.confidence != "possible" for cause in causes):
         return
     # Where faultlens watched the process, its own next command is offered anyway.
-    is_record = failure.sources and not is_local(failure)
+    was_run = is_local(failure) or any(note.startswith("not traced") for note in failure.missing)
+    is_record = failure.sources and not was_run
     if meaning := _meaning_of_failure(failure, found) or _carried_on(failure) or _warned_of(failure):
         yield meaning
     elif not causes and is_record and not any(f.role == "mechanism" and f.next for f in found):

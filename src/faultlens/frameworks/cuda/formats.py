@@ -21,7 +21,9 @@ _PROGRESS = (
     r"|Stack trace \(lane|Writing (?:ELF file|out|done)|Finalizing$|All done \(took"
     r"|Current working directory is|\d+%\.\.\.$"
 )
-_LAUNCH = r"(?m)^#\d+\s+(?:0x\w+ in )?(\S.{0,2000}?)<<<(\([\d,]+\)),(\([\d,]+\))>>>"
+_OPENED = "Opening GPU coredump"
+_FOCUS = r"focus .*CUDA kernel .*block (\(.*?\)), thread (\(.*?\)), device (\d{1,4})"
+_LAUNCH = r"(?m)^(?:#\d+\s+)?(?:0x\w+ in )?(\S.{0,2000}?)<<<(\([\d,]+\)),(\([\d,]+\))>>>"
 _LONGEST_GAP = 40
 _DEBUGGER_LINES = 8
 
@@ -84,21 +86,34 @@ def _read_debugger(stream: Stream) -> Iterator[Observation]:
         if not found:
             continue
         stream.claimed.add(index)
-        near = f"{stream.after(index, _DEBUGGER_LINES)}\n{stream.before(index, 2)}"
-        focus = re.search(r"focus .*CUDA kernel .*block (\(.*?\)), thread (\(.*?\)), device (\d{1,4})", near)
-        launch = re.search(_LAUNCH, stream.after(index, _LONGEST_GAP))
-        pc = re.search(r"triggered at PC (0x[0-9a-f]{1,16})", near)
-        state = DeviceState(
-            exception=found[1].lower(),
-            kernel=launch[1] if launch else None,
-            grid_size=index_of(launch[2]) if launch else None,
-            block_size=index_of(launch[3]) if launch else None,
-            pc=int(pc[1], 16) if pc else None,
-            block=index_of(focus[1]) if focus else None,
-            thread=index_of(focus[2]) if focus else None,
-            gpu=int(focus[3]) if focus else None,
+        yield _observation(
+            stream,
+            "cuda-gdb",
+            index,
+            index,
+            _focus_near(stream, index, found[1].lower().replace("-of-", " of ")),
         )
-        yield _observation(stream, "cuda-gdb", index, index, state)
+    for index in stream.holding(_OPENED):
+        if re.search(_FOCUS, stream.after(index, 1)) and _DEBUGGER not in stream.after(
+            index, _DEBUGGER_LINES
+        ):
+            yield _observation(stream, "cuda-gdb", index, index, _focus_near(stream, index, None))
+
+
+def _focus_near(stream: Stream, index: int, exception: str | None) -> DeviceState:
+    near = f"{stream.after(index, _DEBUGGER_LINES)}\n{stream.before(index, 2)}"
+    focus, pc = re.search(_FOCUS, near), re.search(r"triggered at PC (0x[0-9a-f]{1,16})", near)
+    launch = re.search(_LAUNCH, stream.after(index, _LONGEST_GAP))
+    return DeviceState(
+        exception=exception,
+        kernel=launch[1] if launch else None,
+        grid_size=index_of(launch[2]) if launch else None,
+        block_size=index_of(launch[3]) if launch else None,
+        pc=int(pc[1], 16) if pc else None,
+        block=index_of(focus[1]) if focus else None,
+        thread=index_of(focus[2]) if focus else None,
+        gpu=int(focus[3]) if focus else None,
+    )
 
 
 def _observation(stream: Stream, source: str, first: int, last: int, state: DeviceState) -> Observation:
@@ -108,8 +123,9 @@ def _observation(stream: Stream, source: str, first: int, last: int, state: Devi
         stream.positions[first],
         stream.positions[last],
         stream.origin,
-        "device-error",
-        message=exception_message(state),
+        "device-error" if state.exception else "hang",
+        likely=not state.exception,
+        message=exception_message(state) if state.exception else None,
         threads=(Thread(state.frames, failed=True),) if state.frames else (),
         device=state,
     )
@@ -117,5 +133,5 @@ def _observation(stream: Stream, source: str, first: int, last: int, state: Devi
 
 FORMATS = (
     LogFormat("cuda-coredump", (_DETECTED,), _read_progress),
-    LogFormat("cuda-gdb", (_DEBUGGER,), _read_debugger),
+    LogFormat("cuda-gdb", (_DEBUGGER, _OPENED), _read_debugger),
 )

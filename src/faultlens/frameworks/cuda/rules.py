@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator
 
+from faultlens.diagnose.device import access_phrase, kernel_phrase
 from faultlens.diagnose.rules import Rule
 from faultlens.diagnose.rules.evidence import cite, forked, frame_with, native_stack_of, output_line, stack_of
 from faultlens.frameworks.projects import short_path
 from faultlens.frameworks.runtimes import CUDA
 from faultlens.model.failure import Failure, Finding
+from faultlens.model.quantities import counted
 
 _NO_CUDA_IN_WORKERS = (
     "use num_workers=0, or multiprocessing_context='spawn'; keep CUDA tensors out of datasets"
@@ -20,6 +22,17 @@ _NOT_INITIALISED = (
 )
 _FAMILY = r"(libcudart|libcublas|libcublasLt|libcudnn|libnvinfer)(?:-[0-9a-f]{8})?\.so\.(\d+)"
 _INT32_RANGE = 1 << 31
+# compute-sanitizer's verdicts: its words, what the access did, and what to try.
+_CHECKED = (
+    (
+        "Uninitialized",
+        "took what nothing had written",
+        "fill the buffer first, or check the kernel's indices",
+    ),
+    ("is misaligned", "used an address that is not a multiple of its size", "give it aligned buffers"),
+    ("inside the nearest", "began inside a buffer and went out of bounds", "check its index bounds"),
+    ("out of bounds", "went out of bounds", "check its index bounds, and that no buffer was freed"),
+)
 
 
 def _cuda_after_fork(failure: Failure) -> Iterator[Finding]:
@@ -61,16 +74,23 @@ def _release(file_name: str) -> tuple[str, str] | None:
 
 def _device_access(failure: Failure) -> Iterator[Finding]:
     """A GPU kernel touched memory that is not its own."""
-    if line := output_line(failure, "the nearest allocation at"):
-        yield from _outside_allocation(line)
+    line = output_line(failure, "the nearest allocation at") or ""
+    if where := re.search(
+        r"([\d,]+) bytes (before|after) the nearest allocation at \S+ of size ([\d,]+)", line
+    ):
+        yield from _outside_allocation(where, line.lstrip("= "))
+    elif (state := failure.device) and state.access and not state.exception:
+        said = f"{failure.message}\n{state.detail}"
+        for words, did, step in _CHECKED:
+            if words in said:
+                summary = f"In {kernel_phrase(state)}, {access_phrase(state.access)} {did}."
+                yield Finding("device-access", summary, (state.detail or failure.message or "",), (step,))
+                return
 
 
-def _outside_allocation(line: str) -> Iterator[Finding]:
-    where = re.search(r"([\d,]+) bytes (before|after) the nearest allocation at \S+ of size ([\d,]+)", line)
-    if not where:
-        return
+def _outside_allocation(where: re.Match[str], line: str) -> Iterator[Finding]:
     distance, size = (int(where[group].replace(",", "")) for group in (1, 3))
-    place = f"{distance:,} bytes {where[2]} a buffer of {size:,} bytes"
+    place = f"{counted(distance, 'byte')} {where[2]} a buffer of {counted(size, 'byte')}"
     if where[2] == "before" and size > _INT32_RANGE and distance > 1 << 20:
         summary = f"The kernel reached {place}, which points to a 32-bit offset that wrapped round."
         yield Finding("offset-overflow", summary, (line,), ("compute the offset in 64 bits",), "likely")

@@ -45,12 +45,14 @@ def _name(image: Image, code: Region, frames: Sequence[Frame]) -> Iterator[Frame
         module = path and os.path.basename(path)
         yield from (replace(f, function=name, file=own.source, module=module, path=path) for f in frames)
         return
-    files = sorted({file for _, each in held if (file := each.source or _file_of(each, image.pid))})
-    listed = ", ".join(map(os.path.basename, files[:_MOST_CANDIDATES])) + "..." * (
-        len(files) > _MOST_CANDIDATES
-    )
+    # Most programs destroy a module once they have its pipeline, so the culprit may be among the files only.
+    nearby = ((path, read_module(procfs.read(path, _LARGEST_MODULE))) for path in _files_near(image.pid))
+    files = {each.source or path for path, each in nearby if each and name in each.entry_points}
+    files |= {file for _, each in held if (file := each.source or _file_of(each, image.pid))}
+    names = sorted(set(map(os.path.basename, files)))
+    listed = ", ".join(names[:_MOST_CANDIDATES]) + (", ..." if len(names) > _MOST_CANDIDATES else "")
     for frame in frames:
-        hint = f"generated code, perhaps of {listed}" if files else frame.hint
+        hint = f"generated code, perhaps of {listed} or a module that is gone" if files else frame.hint
         yield replace(frame, function=name, hint=hint)
 
 
@@ -89,18 +91,22 @@ def _is_random(digest: bytes) -> bool:
     return len(set(digest)) > _HASH_BYTES // 2
 
 
-def _file_of(module: SpirvModule, pid: int) -> str | None:
-    """A file with the same bytes: on the command line, or near the working directory."""
+def _files_near(pid: int) -> Iterator[str]:
+    """Those of SPIR-V on the command line, or near the working directory."""
     folder = procfs.link(f"/proc/{pid}/cwd")
     near = (
         path for depth in range(3) for path in glob.iglob("*/" * depth + "*.spv", root_dir=folder or None)
     )
     for name in (*procfs.command(pid), *islice(near, _MOST_FILES)):
         path = os.path.normpath(os.path.join(folder, name))
-        fits = os.path.isfile(path) and os.path.getsize(path) == len(module.code)
-        if fits and procfs.read(path, len(module.code)) == module.code:
-            return path
-    return None
+        if os.path.isfile(path) and procfs.read(path, len(MAGIC)) == MAGIC:
+            yield path
+
+
+def _file_of(module: SpirvModule, pid: int) -> str | None:
+    size = len(module.code)
+    fitting = (path for path in _files_near(pid) if os.path.getsize(path) == size)
+    return next((path for path in fitting if procfs.read(path, size) == module.code), None)
 
 
 NAMERS = (Namer(_name),)

@@ -28,9 +28,10 @@ _KERNELS = (
     rf"(?:at|Device Frame:) ?0x\w+ in (?:{_SOURCE}:)?(?P<function>.+)",
     rf"(?:at|Device Frame:|.* access at) ?(?P<function>.+?)[+:]0x\w+(?: in {_SOURCE})?(?: \[.*)?",
     rf"Device Frame: ?{_SOURCE}:(?P<function>.+?) \[0x\w+\]",
+    rf"Device Frame: ?(?:{_SOURCE}:)?(?P<function>.+?) \(.+ : 0x\w+\)",
 )
 _HOST = (
-    r"Host Frame: ?(?P<function>.*?)(?: in \S+:\d+)? ?"
+    rf"Host Frame: ?(?P<function>.*?)(?: in {_SOURCE})? ?"
     r"(?:\[(?P<offset>0x[0-9a-f]{1,16})\])?(?: in (?P<path>\S+))?"
 )
 _NOT_ERRORS = ("Program hit", "Leaked", "LEAK SUMMARY", "Unused memory")
@@ -140,5 +141,5 @@ def _host_frame(line: str) -> Frame | None:
         return native_frame(old[2], old[1])
     if found := re.fullmatch(_HOST, line):
         offset = int(found["offset"], 16) if found["offset"] else None
-        return native_frame(found["function"], found["path"], offset=offset)
+        return native_frame(found["function"], found["path"], found["file"], found["line"], offset=offset)
     return None

@@ -187,7 +187,8 @@ def _frame(text: str, address: str | None) -> Frame:
         text, path = text[: library.start()], library[1] or library[2]
     if source := re.search(_SOURCE, text):
         text, file, line = text[: source.start()], source["file"] or source["file_alone"], source["line"]
-    if file and line and file.endswith(".py"):
+    text, launches = re.subn(r"<<<[\d(),]+>>>", "", text)  # A kernel may come from Python, as Triton's do.
+    if file and line and file.endswith(".py") and not launches:
         return python_frame(text, file, line)
     if file and line and re.search(rf"{LIBRARY}$", file):  # PyTorch gives an offset in the line's place.
         path, offset, file, line = file, int(line[:18]), None, None
