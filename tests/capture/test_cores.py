@@ -8,16 +8,30 @@ import resource
 import shutil
 import subprocess
 import sys
+import time
 import zipfile
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 from support import FAULTLENS, answer, build, faultlens, program, python_of
-from watching import PROGRAMS, SCRIPT, caught, frames_of, functions, line_with, lines_in
+from watching import (
+    PROGRAMS,
+    SCRIPT,
+    caught,
+    explanation,
+    frames_of,
+    functions,
+    line_with,
+    lines_in,
+    started,
+    state,
+    until,
+)
 
 import faultlens as api
 from faultlens import cli
+from faultlens.capture import procfs
 from faultlens.capture.cores import kept
 
 ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
@@ -82,6 +96,17 @@ int main(int count, char **words) {
     reads = build(tmp_path / "reads.c", tmp_path / "reads")
     cores = [core_of(tmp_path, reads, name).rename(tmp_path / name) for name in ("file", "pointer")]
     assert len(answer("explain", *cores)["groups"]) == 2
+
+
+@pytest.mark.parametrize(("mode", "progress"), [("mutexes", "deadlock"), ("condition", None)])
+def test_a_dump_of_a_live_process_shows_a_cycle_of_waits(hangs, tmp_path, mode, progress):
+    with started(hangs, mode) as process:
+        until(lambda: not time.sleep(0.2) and all(state(tid) == "S" for tid in procfs.threads(process.pid)))
+        steps = ("-p", str(process.pid), "-ex", f"generate-core-file {tmp_path}/core")
+        subprocess.run([program("gdb"), "-nx", "-batch", *steps], capture_output=True)
+    failure = explained(tmp_path / "core")
+    assert (failure["kind"], failure["progress"]) == ("hang", progress)
+    assert ("wait for each other" in explanation(failure)) == bool(progress)
 
 
 def test_a_mapped_files_size_here_is_no_evidence(crashes, tmp_path):

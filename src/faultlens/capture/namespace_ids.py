@@ -9,19 +9,21 @@ from faultlens.capture import procfs
 class NamespaceIds:
     """Turns the ids that one process uses into ours."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int | None) -> None:
+        """`pid` is None for the process of a core, whose number may be a stranger's here."""
         self._pid = pid
-        self._depth = len(procfs.ids_of(pid)) - 1
+        self._depth = len(procfs.ids_of(pid) if pid else ()) - 1
         """How many namespaces lie between it and us. -1 where /proc does not tell."""
 
     @cached_property
     def threads(self) -> dict[int, int]:
         """Our id for each of its threads, by its own."""
-        return self._by_inner_id(procfs.threads(self._pid))
+        return self._by_inner_id(procfs.threads(self._pid) if self._pid else ())
 
     def learn(self, inner_ids: Mapping[int, int | None]) -> None:
         """Takes the id that each thread keeps for itself, for where /proc has no NSpid."""
-        if self._depth < 0 and any(inner not in (tid, None) for tid, inner in inner_ids.items()):
+        differ = any(inner not in (tid, None) for tid, inner in inner_ids.items())
+        if self._depth < 0 and (differ or not self._pid):
             self.threads = {inner: tid for tid, inner in inner_ids.items() if inner}
 
     def among(self, inner: int, children: Iterable[int]) -> int | None:

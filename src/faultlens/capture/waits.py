@@ -132,7 +132,7 @@ class WaitReader:
     def __init__(self, image: Image, tree: Sequence[int]) -> None:
         self._image = image
         self._tree = tree
-        self._ids = NamespaceIds(image.pid)
+        self._ids = NamespaceIds(image.pid if image.live else None)
         self._gil = image.python.gil() if image.python else range(0)
         self._states = image.thread_states()
 

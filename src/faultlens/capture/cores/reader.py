@@ -58,8 +58,11 @@ def read_core(core: Elf, places: Places, written: float | None = None) -> tuple[
     process = replace(process, command=start.command, libraries=listed)
     failure = crash_of(image, event, notes.registers, {}, process, "core")
     if event.number not in KINDS:
+        from faultlens.capture.cores.deadlock import with_deadlock
+
         # Nothing crashed: someone asked for this dump, as gcore and SIGQUIT do.
         failure = replace(failure, kind="hang", signal=None, fault=None, likely=True)
+        failure = with_deadlock(failure, image, notes.registers)
     missing = [*_about_files(failure, libraries, places), *failure.missing]
     if cut:
         missing.insert(0, f"the core file was cut short, by {_WHAT_CUTS}: {cut}")

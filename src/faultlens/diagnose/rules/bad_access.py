@@ -102,7 +102,7 @@ def _overrun(failure: Failure) -> Iterator[Finding]:
         return
     fault = failure.fault
     access = fault.access if fault and fault.access else "memory access"
-    width = f" of {fault.size} bytes" if fault and fault.size else ""
+    width = f" of {counted(fault.size, 'byte')}" if fault and fault.size else ""
     side = "past the end" if where[2] in ("after", "right") else "before the start"
     yield Finding(
         "buffer-overrun",
