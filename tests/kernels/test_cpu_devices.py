@@ -168,13 +168,20 @@ def test_a_dispatch_of_iree_on_the_cpu():
 
 
 def test_code_that_is_loaded_between_snapshots_is_code():
-    script = "print(flush=True); open(0).read(); import hashlib; hashlib.pbkdf2_hmac('sha1', b'', b'', 10**9)"
+    script = "import os; print(flush=True); open(0).read(); import hashlib; os.close(1)"
+    script += "; hashlib.pbkdf2_hmac('sha1', b'', b'', 10**9)"
     with subprocess.Popen(
         [sys.executable, "-Sc", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as process:
+
+        def let_it_load():
+            """However long that takes, it is over before the second snapshot."""
+            process.stdin.close()
+            process.stdout.read()
+
         try:
             process.stdout.readline()
-            seen = snapshot([process.pid], Tracer(arch.native()), process.stdin.close, span=2)
+            seen = snapshot([process.pid], Tracer(arch.native()), let_it_load, span=1)
         finally:
             process.kill()
     assert any(frame.module and "_hashlib" in frame.module for frame in seen.failed_thread.frames)
