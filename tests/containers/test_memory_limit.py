@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 from support import FAULTLENS, answer, build, program
@@ -95,9 +96,7 @@ def test_from_inside_a_container_whose_limit_is_out_of_sight_or_at_its_root(cgro
         (cgroups.job / "memory.max").write_text("max")
     (failure,) = answer_of(*cgroups.holding(*inside, *run(sys.executable, "-c", HOG)))["failures"]
     # It is certain only if the kernel has not yet taken the victim's memory back.
-    assert_names_the_limit(
-        failure, "likely" if cgroups.is_first_version else failure["findings"][0]["confidence"]
-    )
+    assert_names_the_limit(failure, "likely" if cgroups.is_first_version else ANY)
     assert cgroups.name not in explanation(failure)
 
 
