@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest.mock import ANY
 
 import pytest
-from support import FAULTLENS, answer, build, program
+from support import FAULTLENS, build, program
 from watching import PROGRAMS, caught, explanation, frames_of, started, until
 
 from faultlens.capture.memory_kills import MemoryKills
@@ -17,7 +17,6 @@ from faultlens.capture.procfs import oom_kills
 
 LIMIT = 96 << 20
 HOG = "def fill():\n    return b'x' * (1 << 30)\nfill()"
-SUICIDE = ("sh", "-c", "kill -9 $$")
 
 
 class Cgroups:
@@ -108,13 +107,23 @@ def test_where_ptrace_is_refused_the_counts_still_tell(cgroups, tmp_path):
 
 def test_another_sigkill_is_not_blamed_on_a_kill_before_the_run(cgroups):
     assert subprocess.run(cgroups.holding(sys.executable, "-c", HOG)).returncode == -9
-    seen = answer("run", "--", *cgroups.holding(*SUICIDE))
+    # Meanwhile the machine's count rises too, for a kill in another cgroup.
+    (other := cgroups.job / "other").mkdir()
+    waits = cgroups.holding("sh", "-c", "echo ready >&2; read go; kill -9 $$")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(list(map(str, run(*waits))), **pipes) as watched:
+        watched.stderr.readline()
+        hog = ("sh", "-c", 'echo $$ >"$0" && exec "$@"', other / "cgroup.procs", sys.executable, "-c", HOG)
+        status = subprocess.run(hog).returncode
+        other.rmdir()
+        seen = json.loads(watched.communicate(b"\n")[0])
+    assert status == -9
     assert (seen["status"], seen["failures"]) == (137, [])
 
 
 def test_a_strangers_kill_explains_a_sigkill_only_until_it_is_old(cgroups):
     with started(*cgroups.holding("sh", "-c", "echo ready; read line")) as ours:
-        fresh, old = MemoryKills(oom_kills()), MemoryKills(oom_kills())
+        fresh, old = MemoryKills(oom_kills(), {}), MemoryKills(oom_kills(), {})
         subprocess.run(cgroups.holding(sys.executable, "-c", HOG))
         for kills in (fresh, old, old):
             kills.look([ours.pid])

@@ -10,11 +10,14 @@ _FULL = 0.9
 
 
 class MemoryKills:
-    """The kernel only counts them, and does not say whom it killed. `at_start` is the machine's count."""
+    """The kernel only counts them, and does not say whom it killed. `at_start` is the machine's count.
 
-    def __init__(self, at_start: int) -> None:
+    `before` has each cgroup as it was first seen, by folder. The caller may go on adding to it.
+    """
+
+    def __init__(self, at_start: int, before: dict[str, Cgroup]) -> None:
         self._on_machine = self._at_last_look = at_start
-        self._before: dict[str, Cgroup] = {}
+        self._before = before
         self._claimed: dict[str, int] = {}
 
     def look(self, pids: Iterable[int]) -> None:
@@ -24,7 +27,8 @@ class MemoryKills:
         count, earlier = procfs.oom_kills(), self._at_last_look
         self._at_last_look = count
         if count == earlier:  # or else a victim may not have died yet
-            self._on_machine, self._before, self._claimed = count, cgroups, {}
+            self._on_machine, self._claimed = count, {}
+            self._before.update({key: Cgroup(key, old.name) for key, old in self._before.items()} | cgroups)
 
     def unclaimed(self) -> int:
         """How many the machine has counted that were not of a process of ours."""

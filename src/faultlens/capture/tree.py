@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from faultlens.capture.crash_detector import CrashDetector
     from faultlens.capture.file_view import FileView
     from faultlens.capture.memory_kills import MemoryKills
+    from faultlens.capture.memory_limits import Cgroup
     from faultlens.model.failure import Failure
 
     class Interceptor(Protocol):
@@ -113,6 +114,9 @@ class Tree:
         """Processes that would have been let go: their signals are no evidence."""
         self._kills_at_start = procfs.oom_kills()
         self._memory_kills: MemoryKills | None = None
+        self._cgroups: dict[str, Cgroup] = {}
+        self._memberships: set[bytes] = set()
+        self._note_cgroups(root)
         if traced:
             self.tracer.process_of[root] = root
 
@@ -192,8 +196,20 @@ class Tree:
         if self._memory_kills is None:
             from faultlens.capture.memory_kills import MemoryKills
 
-            self._memory_kills = MemoryKills(self._kills_at_start)
+            self._memory_kills = MemoryKills(self._kills_at_start, self._cgroups)
         return self._memory_kills
+
+    def _note_cgroups(self, pid: int) -> None:
+        """Their counts of kills so far, which are none of this run's. Most machines have had none."""
+        if (
+            self._kills_at_start
+            and (membership := procfs.read(f"/proc/{pid}/cgroup")) not in self._memberships
+        ):
+            from faultlens.capture.memory_limits import cgroups_of
+
+            self._memberships.add(membership)
+            for cgroup in cgroups_of(pid):
+                self._cgroups.setdefault(cgroup.folder, cgroup)
 
     def _on_death(self, tid: int, status: int) -> None:
         self.tracer.process_of.pop(tid, None)
@@ -260,6 +276,7 @@ class Tree:
                 self._interceptor.on_exec(tid)
         if self.observer:
             self.observer.on_exec(pid)
+        self._note_cgroups(pid)
         executable, files = procfs.link(f"/proc/{pid}/exe"), _own_files(pid)
         if os.path.basename(executable) in _CONTAINER_CLIENTS:
             self.in_container, self.fully_traced = True, False
