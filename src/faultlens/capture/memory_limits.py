@@ -1,6 +1,5 @@
 """The memory cgroups of a process, in either version of the interface: their limits and their counts."""
 
-import glob
 import os
 
 from faultlens.capture import procfs
@@ -86,6 +85,8 @@ def _way_down(top: str, mount: str, path: str, pid: int) -> list[str] | None:
         return own[len(above) :] if os.path.isdir("/".join([mount, *own[len(above) :]])) else None
     if set(above) != {".."}:
         return None
+    import glob  # late, since it would slow the start of `run`
+
     # The host's mount in a cgroup namespace: only the depth of the namespace's root is told.
     outside = own.count("..")
     pattern = "/".join(
