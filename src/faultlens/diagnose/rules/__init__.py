@@ -134,8 +134,8 @@ def _without_vague(findings: Sequence[Finding]) -> list[Finding]:
 def _rules() -> list[tuple[Source, Rule]]:
     from faultlens.diagnose.rules import (  # noqa: I001
         alignment, bad_access, clashes, codes, compilers, containers, cpu_feature, device_faults,
-        device_waits, duplicates, fork, gil, hosts, initialisers, lifetime, loader, messages, mismatches,
-        out_of_memory, ranks, running_kernel, signals, stack_overflow, waits,
+        device_waits, duplicates, fork, gil, hosts, initialisers, lifetime, loader, mapped_files, messages,
+        mismatches, out_of_memory, ranks, running_kernel, signals, stack_overflow, waits,
     )  # fmt: skip
 
     general = (
@@ -143,7 +143,7 @@ def _rules() -> list[tuple[Source, Rule]]:
         *lifetime.RULES, *messages.RULES, *mismatches.RULES, *out_of_memory.RULES, *ranks.RULES,
         *signals.RULES, *stack_overflow.RULES, *waits.RULES, *codes.RULES, *loader.RULES,
         *alignment.RULES, *gil.RULES, *hosts.RULES, *initialisers.RULES, *clashes.RULES, *containers.RULES,
-        *device_faults.RULES, *device_waits.RULES, *running_kernel.RULES,
+        *device_faults.RULES, *device_waits.RULES, *running_kernel.RULES, *mapped_files.RULES,
     )  # fmt: skip
     rules = [*((_GENERAL, rule) for rule in general), *exported("rules", "RULES", Rule)]
     return sorted(rules, key=lambda pair: str(pair[1].name))

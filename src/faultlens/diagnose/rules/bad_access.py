@@ -20,6 +20,7 @@ from faultlens.diagnose.rules.evidence import (
     through_null,
     title_of,
 )
+from faultlens.diagnose.rules.mapped_files import strayed_into_file
 from faultlens.diagnose.rules.stages import generated_frame, stage_of
 from faultlens.diagnose.rules.steps import CHECK_MEMORY, RUN_SYNCHRONOUSLY
 from faultlens.frameworks.registry import gathered
@@ -132,53 +133,6 @@ def _data_race(failure: Failure) -> Iterator[Finding]:
     )
 
 
-def _mapped_file(failure: Failure) -> Iterator[Finding]:
-    """A fault inside a memory-mapped file: it has shrunk, or it is mapped read-only."""
-    fault = failure.fault
-    region = fault.region if fault else None
-    if not (fault and region and region.path and region.is_file) or fault.address is None:
-        return
-    offset = fault.address - region.start + region.file_offset
-    where = f"the address {fault.address:#x} is byte {offset:,} of that file, mapped {region.permissions}"
-    if failure.signal == "SIGBUS" and region.file_size is not None and offset >= region.file_size:
-        yield Finding(
-            "truncated-file",
-            f"{region.path} is mapped into memory but is now {counted(region.file_size, 'byte')} long:"
-            " it was truncated or rewritten while in use, or was never complete.",
-            (where,),
-            ("write the new file under another name and rename it, or load it without mmap",),
-            user_error=True,
-        )
-    elif fault.code == "BUS_ADRERR" and "core" in failure.sources and not region.path.startswith("/dev/"):
-        yield Finding(
-            "truncated-file",
-            f"{region.path} was mapped into memory, and a page of it was not there:"
-            " the file was truncated or never complete, or else its disk was full or failed.",
-            (where, "a core does not hold the file's size"),
-            ("write the new file under another name and rename it, or load it without mmap",),
-            "likely",
-        )
-    elif failure.signal == "SIGSEGV" and fault.access == "write" and region.permissions.startswith("r-"):
-        is_program = (
-            any(library.path == region.path for library in failure.process.libraries)
-            if failure.process
-            else False
-        )
-        advice = () if is_program else ("copy the data before changing it, or map the file copy-on-write",)
-        what = "the constants or code of" if is_program else "a read-only memory map of"
-        yield Finding(
-            "read-only-mapping",
-            f"A write to {what} {region.path}.",
-            (where,),
-            advice,
-            user_error=not is_program,
-        )
-    elif fault.access != "execute":
-        yield Finding(
-            "mapped-file", f"The fault is inside a memory map of {region.path}.", (where,), role="mechanism"
-        )
-
-
 def _while_reading(failure: Failure) -> Iterator[Finding]:
     """Readers of binary formats trust the sizes and offsets that they find."""
     if failure.kind not in ("segfault", "bus-error", "buffer-overflow") or failure.related:
@@ -238,7 +192,7 @@ def _left_its_memory(failure: Failure) -> bool:
     if failure.kind not in ("segfault", "buffer-overflow") or through_null(failure):
         return False
     fault = failure.fault
-    readable = fault and fault.region and "r" in fault.region.permissions
+    readable = fault and fault.region and "r" in fault.region.permissions and not strayed_into_file(failure)
     return not readable and not (fault and fault.access == "execute")
 
 
@@ -272,7 +226,6 @@ RULES = (
     Rule("heap-damage", find=_heap_damage, upstream=("double-free", "mismatched-free")),
     Rule("overrun", find=_overrun, upstream=("buffer-overrun",)),
     Rule("data-race", find=_data_race, upstream=("data-race",)),
-    Rule("mapped-file", find=_mapped_file),
     Rule("while-reading", find=_while_reading, upstream=(_UNREADABLE,), vague=(_UNREADABLE,)),
     Rule("smashed-return", find=_smashed_return, replaces=("misaligned", "cpu-feature")),
     Rule("unchecked-index", find=_unchecked_index),

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from faultlens import arch
 from faultlens.diagnose.rules import Rule
 from faultlens.diagnose.rules.evidence import line_with, lines_of, output_line
+from faultlens.diagnose.rules.mapped_files import strayed_into_file
 from faultlens.diagnose.rules.steps import DEBUGGERS, RUN
-from faultlens.model.failure import Failure, Fault, Finding
+from faultlens.model.failure import Failure, Fault, Finding, Region
 from faultlens.model.quantities import binary_size
 
 _NULL_REACH = 1 << 16
@@ -22,9 +23,14 @@ def _bad_address(failure: Failure) -> Iterator[Finding]:
     if fault is None or fault.address is None or failure.kind not in ("segfault", "bus-error"):
         return
     if fault.region and fault.region.is_file and fault.access != "execute":
-        return  # mapped_file says more
-    has_map = bool(fault.registers and (fault.region or fault.region_before or fault.stack))
-    if described := _describe(fault, fault.address, has_map, failure.machine):
+        # The rule on mapped files says more of an access that was meant for the file.
+        described = (
+            _describe_stray(fault, fault.address, fault.region) if strayed_into_file(failure) else None
+        )
+    else:
+        has_map = bool(fault.registers and (fault.region or fault.region_before or fault.stack))
+        described = _describe(fault, fault.address, has_map, failure.machine)
+    if described:
         action = {"read": "A read of", "write": "A write to", "execute": "A jump to", None: "An access to"}
         evidence = (f"the instruction is `{fault.instruction}`",) if fault.instruction else ()
         summary = f"{action[fault.access]} {fault.address:#x}, {described[1]}."
@@ -34,7 +40,7 @@ def _bad_address(failure: Failure) -> Iterator[Finding]:
 
 
 def _describe(fault: Fault, address: int, has_map: bool, machine: str | None) -> tuple[str, str] | None:
-    region, before = fault.region, fault.region_before
+    region = fault.region
     if address < _NULL_REACH:
         return "null-pointer", "a null pointer" + (" plus an offset" if address else "")
     if not has_map:
@@ -43,9 +49,8 @@ def _describe(fault: Fault, address: int, has_map: bool, machine: str | None) ->
     if processors and not any(processor.is_canonical(address) for processor in processors):
         return "wild-pointer", "which cannot be an address: the pointer is garbage"
     usable = region is not None and region.permissions[:3] != "---"
-    if not usable and before and "r" in before.permissions and address - before.end < _JUST_PAST:
-        distance = binary_size(address - before.end) + " past" if address > before.end else "at"
-        return "past-the-end", f"{distance} the end of a mapping of {binary_size(before.end - before.start)}"
+    if not usable and (past := _just_past(fault.region_before, address)):
+        return past
     if region is None:
         return (
             "wild-pointer",
@@ -57,6 +62,21 @@ def _describe(fault: Fault, address: int, has_map: bool, machine: str | None) ->
         return "protected-memory", "in memory that is reserved but not accessible"
     state = {"write": "read-only", "execute": "not executable"}.get(fault.access or "")
     return ("protected-memory", f"in memory that is {state} ({region.permissions})") if state else None
+
+
+def _describe_stray(fault: Fault, address: int, region: Region) -> tuple[str, str]:
+    before = fault.region_before
+    return (_just_past(before, address) if before and before.path != region.path else None) or (
+        "wild-pointer",
+        f"through a bad index or a wild pointer; {region.path} only happens to lie there",
+    )
+
+
+def _just_past(before: Region | None, address: int) -> tuple[str, str] | None:
+    if not (before and "r" in before.permissions and address - before.end < _JUST_PAST):
+        return None
+    distance = binary_size(address - before.end) + " past" if address > before.end else "at"
+    return "past-the-end", f"{distance} the end of a mapping of {binary_size(before.end - before.start)}"
 
 
 def _trapping_division(failure: Failure) -> Iterator[Finding]:
