@@ -60,10 +60,13 @@ def test_run_sees_into_a_container_that_podman_starts(image):
     assert "/app/crashes" in [each["path"] for each in failure["process"]["libraries"]]
 
 
-def test_ending_a_hang_lets_the_engine_remove_its_container(image):
+@pytest.mark.parametrize(
+    "script", [(), ("sh", "-c", '"$@"; touch next-step', "sh")], ids=["alone", "in a script"]
+)
+def test_ending_a_hang_lets_the_engine_remove_its_container(image, script):
     words = ("podman", "run", "--rm", "localhost/plain", "sleep", "999")
-    assert faultlens("run", "--timeout", "4s", "--", *words).returncode == 124
-    assert not podman("ps", "--all", "--quiet").stdout
+    assert faultlens("run", "--timeout", "4s", "--", *script, *words).returncode == 124
+    assert not podman("ps", "--all", "--quiet").stdout and not Path("next-step").exists()
 
 
 def test_a_bundles_dockerfile_builds_and_crashes(image):

@@ -284,9 +284,10 @@ class TracedRun:
         """SIGTERM first, so that launchers clean up their shared memory."""
         tree = self.tree
         tree.capturing = False
-        # Only for the command itself: a script around it would go on to its next step.
-        if tree.in_container and os.path.basename(self.command[0]) == "podman":
-            self._end_containers(timeout)
+        if tree.in_container:
+            from faultlens.capture.engines import end_containers
+
+            end_containers(tree, timeout, _ENGINE_TIMEOUT)
         remaining = tree.processes()
         for number, wait in ((_signal.SIGTERM, timeout), (_signal.SIGKILL, 10.0)):
             deadline = time.monotonic() + wait
@@ -300,20 +301,6 @@ class TracedRun:
             remaining = list({*tree.processes(), *tree.survivors(remaining)})
         if tree.root_status is None:
             tree.root_status = _signal.SIGKILL
-
-    def _end_containers(self, timeout: float) -> None:
-        """An engine that is ended along with its container goes on listing it as running."""
-        tree, depth = self.tree, len(procfs.ids_of(os.getpid()))
-        inside = [pid for pid in tree.processes() if len(procfs.ids_of(pid)) > depth]
-        for number, wait in (
-            ((_signal.SIGTERM, timeout), (_signal.SIGKILL, _ENGINE_TIMEOUT)) if inside else ()
-        ):
-            deadline = time.monotonic() + wait
-            for pid in set(inside) & set(tree.processes()):
-                send(pid, number)
-            while tree.root_status is None and time.monotonic() < deadline:
-                _signal.sigtimedwait([_signal.SIGCHLD], 0.02)
-                tree.drain()
 
     def _finish(self) -> None:
         self.seconds = time.monotonic() - self._started
