@@ -174,6 +174,22 @@ def test_a_cut_core_gives_what_it_holds(null_core, tmp_path, pack):
     assert "_start" not in [frame.function for frame in failure.failed_thread.frames]
 
 
+def test_a_cut_core_refuses_a_rebuilt_program_whose_code_cannot_have_faulted(tmp_path):
+    filler = 'void filler(void) { __asm__(".rept 32; nop; .endr"); }'
+    scale = "int scale(int *row) { return *row; }"
+    for name, functions_in_order in (("ran", (scale, filler)), ("rebuilt", (filler, scale))):
+        (tmp_path / name).mkdir()
+        source = tmp_path / name / "server.c"
+        source.write_text("\n".join([*functions_in_order, "int main(void) { return scale(0); }"]))
+        build(source, tmp_path / name / "server", "-O0")
+    core = core_of(tmp_path, shutil.copy(tmp_path / "ran/server", tmp_path))
+    (tmp_path / "server").unlink()
+    os.truncate(core, core.read_bytes().index(b"\x7fELF", 1))
+    right, wrong = (explained(core, "--sysroot", tmp_path / name) for name in ("ran", "rebuilt"))
+    assert (functions(right)[0], functions(wrong)[0]) == ("scale", None)
+    assert any("server: not the build that ran" in note for note in wrong["missing"])
+
+
 def test_no_cut_or_damage_gives_a_traceback(null_core, tmp_path):
     data = null_core.read_bytes()
     broken = [data[:size] for size in (20, 64, 500, *range(1000, 9000, 700))]

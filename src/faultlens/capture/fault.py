@@ -58,6 +58,10 @@ class SignalEvent(Record, frozen=True):
         """Not a signal that was sent, nor the kernel's own when it has no room to run a handler."""
         return 0 < self.code < _FROM_KERNEL
 
+    @property
+    def address(self) -> int:
+        return int.from_bytes(self.info[16:24], "little")
+
     def position(self, processor: Processor) -> tuple[int, int]:
         """The program counter and the stack pointer."""
         return self.registers.get(processor.pc, 0), self.registers.get(processor.sp, 0)
@@ -96,9 +100,7 @@ def read_fault(
     # A general protection fault reports no address, so it is worked out from the instruction.
     operand = processor.memory_operand(instruction or "", event.registers, pc + size)
     refused = operand is not None and processor.is_refused(operand, instruction or "")
-    address = (
-        struct.unpack_from("<Q", event.info, 16)[0] if event.has_address else operand if refused else None
-    )
+    address = event.address if event.has_address else operand if refused else None
     if address is None:
         return fault
     region = memory.region(address)

@@ -2,15 +2,21 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from signal import SIGBUS, SIGSEGV
 
+from faultlens.arch.protocol import Processor
 from faultlens.binary.elf import Elf
 from faultlens.capture.cores.dump import Dump
 from faultlens.capture.cores.places import Places
+from faultlens.capture.fault import SignalEvent
 from faultlens.capture.memory import DELETED
 from faultlens.model.failure import Region
 from faultlens.model.record import Record
 
 _HEADER_BYTES = 4096
+_CACHE_INSTRUCTIONS = ("dc ", "ic ")
+_WIDEST_ACCESS = 1 << 14
+"""Saving the vector registers takes this much."""
 
 
 class Libraries(Record, frozen=True):
@@ -57,6 +63,30 @@ def find_libraries(dump: Dump, machine: int, places: Places, written: float | No
         else:
             libraries.absent.add(path)
     return libraries
+
+
+def reject_if_disproved(libraries: Libraries, dump: Dump, processor: Processor, event: SignalEvent) -> None:
+    """An unchecked file is another build if its instruction at the fault cannot have touched that address."""
+    pc, _ = event.position(processor)
+    region = dump.alone.region(pc)
+    path = (region and region.path) or ""
+    if not (path in libraries.unchecked and event.number in (SIGSEGV, SIGBUS) and event.has_address):
+        return
+    code = dump.with_code(libraries.found).read(pc, processor.longest_instruction)
+    # A vector instruction may be newer than the decoder, so no instruction at all proves nothing.
+    if (decoded := processor.disassemble(code, pc)) and _cannot_fault(processor, event, *decoded):
+        libraries.unchecked.remove(path)
+        libraries.different[path] = libraries.found.pop(path).path
+
+
+def _cannot_fault(processor: Processor, event: SignalEvent, instruction: str, size: int) -> bool:
+    pc, sp = event.position(processor)
+    operand = processor.memory_operand(instruction, event.registers, pc + size)
+    if operand is None and ("[" in instruction or instruction.startswith(_CACHE_INSTRUCTIONS)):
+        return False  # its address cannot be worked out
+    # Fetching it may fault too, and some use the stack without naming it.
+    touched = (pc, sp) if operand is None else (pc, sp, operand)
+    return all(abs(event.address - each) >= _WIDEST_ACCESS for each in touched)
 
 
 def _is_library(dump: Dump, path: str, regions: Sequence[Region]) -> bool:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from faultlens import arch
 from faultlens.binary.elf import Elf
 from faultlens.capture.cores.dump import Dump
-from faultlens.capture.cores.libraries import Libraries, find_libraries
+from faultlens.capture.cores.libraries import Libraries, find_libraries, reject_if_disproved
 from faultlens.capture.cores.notes import read_notes
 from faultlens.capture.cores.packages import Owners
 from faultlens.capture.cores.places import MOST_FILES, Places
@@ -45,13 +45,15 @@ def read_core(core: Elf, places: Places, written: float | None = None) -> tuple[
         raise FaultlensError(f"{core.path} is a damaged core file: it lists no threads")
 
     dump = Dump(core, notes)
+    tid = next(iter(notes.registers))
+    last = SignalEvent(tid, notes.signal_info, notes.registers[tid])
     libraries = find_libraries(dump, core.machine, places, written)
+    reject_if_disproved(libraries, dump, processor, last)
     memory = dump.with_code(libraries.found)
     program = memory.region(notes.program_headers)
     modules = Modules(memory, files=libraries.found)
     image = Image(processor, notes.pid, memory, modules, (program and program.path) or "", live=False)
-    tid = next(iter(notes.registers))
-    event = _first_signal(image, SignalEvent(tid, notes.signal_info, notes.registers[tid]))
+    event = _first_signal(image, last)
     process = describe(image, Owners(dump.alone, libraries).of)
     listed = tuple(_with_state(library, dump, libraries) for library in process.libraries)
     start = start_of(notes, dump.alone)
