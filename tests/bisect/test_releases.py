@@ -1,7 +1,9 @@
 import json
+import os
+import subprocess
 
 import pytest
-from support import answer, faultlens
+from support import FAULTLENS, answer, faultlens, program
 from wheelhouse import ABORT, SEGFAULT, activated, wheel
 
 COMMAND = ("--", "python", "main.py")
@@ -43,6 +45,27 @@ def test_without_bounds_both_ends_of_a_failure_are_found(history, tmp_path):
     ]
     assert "pip install engine==5" in done.stdout
     assert "clean exception at the same line: ValueError: bad size" in done.stdout
+
+
+def test_installs_stop_before_the_disk_is_full_and_go_on_once_there_is_room(history, wheels, tmp_path):
+    history("9", v9=SEGFAULT)
+    for version in range(1, 9):
+        wheel(wheels, "engine", str(version), SEGFAULT if version > 5 else "pass", top="#" * (3 << 20))
+    (small := tmp_path / "small").mkdir()
+    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+    script = f'mount -t tmpfs -o size=10m tmpfs {small}; "$@"; echo $?; stat -f -c %a {small}'
+    search = ("bisect", "--package", "engine", "--from", "1", *COMMAND)
+    done = subprocess.run(
+        [program("unshare"), *as_root, "--mount", "sh", "-c", script, "sh", *FAULTLENS, *search],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"UV_CACHE_DIR": str(small)},
+    )
+    status, free_blocks = map(int, done.stdout.split()[-2:])
+    assert status == 2 and free_blocks > 0
+    assert f"before it filled the disk of {small}" in " ".join(done.stderr.split())
+    found = answer(*search)
+    assert (found["first_bad"], found["skipped"]) == ("6", [])
 
 
 def test_nightlies_are_searched_from_a_release_that_works(history):

@@ -8,15 +8,18 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
+from faultlens.environments.disk_space import DiskReserve
 from faultlens.environments.indexes import user_indexes, uv_variables
 from faultlens.errors import OutOfTime, Unavailable
 from faultlens.packages.installed import normalised
 from faultlens.text import decode
 
 _MAX_REASON_LENGTH = 400
+_WATCH_INTERVAL = 0.05
 # These would aim uv at the user's environment, or at other versions than those asked for.
 _UNSET_VARIABLES = (
     "VIRTUAL_ENV", "CONDA_PREFIX", "UV_PYTHON", "UV_SYSTEM_PYTHON", "UV_CONSTRAINT", "UV_OVERRIDE",
@@ -33,12 +36,20 @@ class Uv:
         self.down: set[str] = set()
         """The indexes that were found not to work."""
 
+    @cached_property
+    def _cache(self) -> Path:
+        return self._directory / self._run("cache", "dir").strip()
+
+    @cached_property
+    def _reserve(self) -> DiskReserve:
+        return DiskReserve((self._cache, Path(tempfile.gettempdir())))
+
     def find_python(self, version: str) -> str:
         return self._run("python", "find", "--no-project", version).strip()
 
     def new_scratch(self) -> str:
         """A folder for environments. On the file system of uv's cache they are links, not gigabytes."""
-        cache = self._directory / self._run("cache", "dir").strip()
+        cache = self._cache
         elsewhere = cache.is_dir() and cache.stat().st_dev != os.stat(tempfile.gettempdir()).st_dev
         parent = cache.parent if elsewhere and os.access(cache.parent, os.W_OK) else None
         return tempfile.mkdtemp(prefix="faultlens-environments-", dir=parent)
@@ -106,7 +117,8 @@ class Uv:
         command = [find_uv_bin(), "--no-python-downloads", "--no-progress", "--color", "never", *words]
         variables = uv_variables(self._prefix, self._directory, self.down)
         variables = {name: value for name, value in variables.items() if name not in _UNSET_VARIABLES}
-        done = run_until(command, self._deadline, self._directory, variables)
+        watch = self._reserve.check if words[0] == "pip" else None
+        done = run_until(command, self._deadline, self._directory, variables, watch)
         if done.returncode:
             raise Unavailable(_reason(done.stderr) or f"uv exited with status {done.returncode}")
         return done.stdout
@@ -126,17 +138,25 @@ def run_until(
     deadline: float | None,
     directory: Path,
     variables: Mapping[str, str] | None = None,
+    watch: Callable[[], None] | None = None,
 ) -> subprocess.CompletedProcess[str]:
-    """Run a tool to its end, or raise OutOfTime. Nothing that it started outlives this call."""
+    """Run a tool to its end, or raise OutOfTime. Nothing that it started outlives this call.
+
+    `watch` is called again and again meanwhile, and ends the tool by raising.
+    """
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         child = subprocess.Popen(
             command, cwd=directory, env=variables, start_new_session=True,
             stdin=subprocess.DEVNULL, stdout=output, stderr=errors,
         )  # fmt: skip
         try:
-            child.wait(None if deadline is None else max(0, deadline - time.monotonic()))
-        except subprocess.TimeoutExpired:
-            raise OutOfTime from None
+            while child.returncode is None:
+                if watch:
+                    watch()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    child.wait(_WATCH_INTERVAL)
+                if child.returncode is None and deadline is not None and time.monotonic() >= deadline:
+                    raise OutOfTime
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
