@@ -21,8 +21,8 @@ class DiskReserve:
             if (free := _free(folder)) < least:
                 raise FaultlensError(
                     f"installing stopped before it filled the disk of {folder}: {binary_size(free)} are left",
-                    "Free some space, as `uv cache clean` does, or set UV_CACHE_DIR and TMPDIR to a larger"
-                    " disk. The same command then goes on.",
+                    "`uv cache prune` removes the unfinished downloads. Free more, or set UV_CACHE_DIR and"
+                    " TMPDIR to a larger disk; the same command then goes on.",
                 )
 
 
