@@ -74,6 +74,8 @@ class CrashDetector:
         event = SignalEvent(tid, ptrace.signal_info(tid), self._registers(tid), time.monotonic())
         status = procfs.status(tid)
         _log.debug("thread %d of process %d gets signal %d, code %d", tid, pid, number, event.code)
+        if event.number != number:
+            return False  # the process is dying, and the thread has left that stop
         if not event.registers or not self._wanted(pid) or procfs.has_signal(status.get("SigIgn"), number):
             return False
         history = self._histories.setdefault(tid, _History())
@@ -152,7 +154,10 @@ class CrashDetector:
         self._tracer.halt(
             [tid for tid in threads if tid != stopped and (tid != pid or procfs.state(tid) != "Z")]
         )
-        return {tid: values for tid in threads if (values := self._registers(tid))}
+        found = {tid: self._registers(tid) for tid in threads}
+        if unread := {tid for tid in threads if not found[tid]}:
+            self._tracer.await_exit_stops(unread, stopped)
+        return {tid: values for tid in threads if (values := found[tid] or self._registers(tid))}
 
     def _capture(self, pid: int, tid: int, fallback: SignalEvent, endless: bool = False) -> None:
         registers = self._halt(pid, tid)

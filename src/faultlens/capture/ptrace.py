@@ -63,6 +63,12 @@ def signal_info(tid: int) -> bytes:
     return info.raw
 
 
+def is_at_exit(tid: int) -> bool:
+    """Whether it is in its exit stop, to which its process's death moves it from any other."""
+    info = signal_info(tid)
+    return int.from_bytes(info[8:12], "little") == EVENT_EXIT << 8 | int.from_bytes(info[:4], "little")
+
+
 def registers(processor: Processor, tid: int) -> dict[str, int]:
     found: dict[str, int] = {}
     for kind, names in processor.register_sets.items():

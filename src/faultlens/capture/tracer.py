@@ -53,7 +53,17 @@ class Tracer:
     def halt(self, tids: list[int], timeout: float = _HALT_TIMEOUT) -> None:
         """Stop these threads until their events are handled. One in an uninterruptible wait is left."""
         stopped = {tid for tid, _ in self._waiting}
-        running = {tid for tid in tids if tid not in stopped and self.interrupt(tid)}
+        self._await_events({tid for tid in tids if tid not in stopped and self.interrupt(tid)}, timeout)
+
+    def await_exit_stops(self, tids: set[int], handled: int) -> None:
+        """Of these threads that cannot be read, wait for those that had stopped.
+
+        Only their process's death wakes those, and they stop again as they exit. `handled` has no event kept.
+        """
+        stopped = {tid for tid, status in dict(self._waiting).items() if os.WIFSTOPPED(status)}
+        self._await_events(tids & {*stopped, handled}, _HALT_TIMEOUT)
+
+    def _await_events(self, running: set[int], timeout: float) -> None:
         deadline = time.monotonic() + timeout
         while running and time.monotonic() < deadline:
             events = [event for tid in running if (event := self._poll(tid))]

@@ -233,7 +233,8 @@ class Tree:
         pid = self.tracer.process_of[tid]
         if number in CRASHES and self.capturing and pid not in self._only_intercepted:
             is_watched = self._detector().on_signal(tid, number)
-            if not self._let_init_die(tid, pid, number):
+            # If another thread's fault has ended the process meanwhile, the exit stop is yet to be seen.
+            if not self._let_init_die(tid, pid, number) and not ptrace.is_at_exit(tid):
                 self._resume(tid, number, until_syscall=is_watched)
             return
         if number in CRASHES and self._let_init_die(tid, pid, number):
