@@ -39,7 +39,8 @@ def test_a_file_that_was_hit_by_chance_is_not_blamed(findings_of, mode, expected
     assert findings_of(mode).keys() == expected
 
 
-def test_an_overrun_into_a_files_first_byte_is_named_as_the_other_reading(findings_of):
-    finding = findings_of("overrun")["read-only-mapping"]
+@pytest.mark.parametrize("mode", ["overrun", "strided-overrun"])
+def test_an_overrun_into_a_files_start_is_named_as_the_other_reading(findings_of, mode):
+    finding = findings_of(mode)["read-only-mapping"]
     assert "overrun" in finding["summary"] and finding["confidence"] == "likely"
     assert not finding.get("user_error")

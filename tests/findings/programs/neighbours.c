@@ -9,8 +9,8 @@ extern char __ehdr_start[];
 
 __attribute__((noipa)) void scatter_one(int *cells, long index) { cells[index] = 1; }
 
-__attribute__((noipa)) void fill(volatile char *cells, long count) {
-  for (volatile char *cell = cells; cell < cells + count; cell++) *cell = 1;
+__attribute__((noipa)) void fill(volatile char *cells, long count, long step) {
+  for (volatile char *cell = cells; cell < cells + count; cell += step) *cell = 1;
   *cells = 0;
 }
 
@@ -22,6 +22,7 @@ int main(int count, char **words) {
   if (!strcmp(mode, "index")) scatter_one((int *)block, SIZE / 4 + 5000);
   if (!strcmp(mode, "index-to-constant")) scatter_one((int *)block, ((long)"constant" - (long)block) / 4);
   if (!strcmp(mode, "indexed-overrun")) scatter_one((int *)block, SIZE / 4);
-  if (!strcmp(mode, "overrun")) fill(block, SIZE + 100);
-  if (!strcmp(mode, "header")) fill(__ehdr_start, 1);
+  if (!strcmp(mode, "overrun")) fill(block, SIZE + 100, 1);
+  if (!strcmp(mode, "strided-overrun")) fill(block, SIZE + 100, 48);
+  if (!strcmp(mode, "header")) fill(__ehdr_start, 1, 1);
 }

@@ -71,12 +71,15 @@ def _write_to_read_only(failure: Failure, fault: Fault, region: Region, where: s
         return Finding("read-only-mapping", f"A write to the constants or code of {region.path}.", (where,))
     summary = f"A write to a read-only memory map of {region.path}."
     copy = "copy the data before changing it, or map the file copy-on-write"
-    # Linux puts a new block right below an older mapping, and a loop that overruns it stops at this byte.
+    # Linux puts a new block right below an older mapping, and a loop that overruns it stops about here.
     before = fault.region_before
-    if not (before and before.end == fault.address and "w" in before.permissions):
+    is_at_start = (fault.address or 0) - region.start < _WIDEST_ACCESS
+    if not (is_at_start and before and before.end == region.start and "w" in before.permissions):
         return Finding("read-only-mapping", summary, (where,), (copy,), user_error=True)
     is_in_use = any(before.start <= value < before.end for value in fault.registers.values())
-    evidence = "writable memory ends there" + (", and a register points into it" if is_in_use else "")
+    evidence = "writable memory ends where the map starts" + (
+        ", and a register points into it" if is_in_use else ""
+    )
     return Finding(
         "read-only-mapping",
         f"{summary} Its data was changed in place, or else the memory before it was overrun.",
